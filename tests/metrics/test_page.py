@@ -21,7 +21,7 @@ def lines(text):
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
-@given(st.text(st.sampled_from('a\\"\n{},= é\u2028'), min_size=1), st.lists(SECONDS), st.floats(0, 1e18))
+@given(st.text(st.sampled_from('a\\"\n{},=%s é\u2028'), min_size=1), st.lists(SECONDS), st.floats(0, 1e18))
 def test_the_text_is_what_prometheus_client_writes(name, samples, number):
     registry, page, buckets = CollectorRegistry(), Page(), Buckets(catalogue.LATENCY_GRID)
 
@@ -45,6 +45,20 @@ def test_the_text_is_what_prometheus_client_writes(name, samples, number):
     page.add_summary(catalogue.DURATION, labels(host=name), len(samples), total)
     buckets.write(page, catalogue.FIRST_CONTENT, labels(host=name))
     assert lines(b"".join(page.drain())) == lines(generate_latest(registry))
+
+
+def test_a_family_that_is_written_in_several_pieces_keeps_each_value_with_its_labels():
+    registry, page, family = CollectorRegistry(), Page(), catalogue.FIRST_CONTENT
+    reference = Histogram(
+        family.name, family.help, ["host"], registry=registry, buckets=catalogue.LATENCY_GRID
+    )
+    for number in range(1000):
+        reference.labels(f"{number}%").observe(number / 100)
+        (buckets := Buckets(catalogue.LATENCY_GRID)).observe([number / 100])
+        buckets.write(page, family, labels(host=f"{number}%"))
+    pieces = list(page.drain())
+    assert len(pieces) > 3
+    assert lines(b"".join(pieces)) == lines(generate_latest(registry))
 
 
 def test_the_reference_page_is_current():

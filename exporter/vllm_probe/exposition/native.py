@@ -18,13 +18,12 @@ def write_scrape(page: Page, worker_labels: str, scrape: Scrape) -> None:
 
 def _write_engine(page: Page, label_text: str, engine: Engine) -> None:
     for field, family in catalogue.NATIVE.items():
-        match getattr(engine, field):
-            case Histogram() as histogram if family.kind is Kind.SUMMARY:
-                page.add_summary(family, label_text, histogram.count, histogram.sum)
-            case Histogram() as histogram:
-                page.add_histogram(family, label_text, histogram.edges, histogram.counts, histogram.sum)
-            case dict() as by_reason:
-                for reason, value in by_reason.items():
-                    page.add(family, labels(label_text, reason=reason), value)
-            case value:
-                page.add(family, label_text, value)
+        value = getattr(engine, field)
+        if isinstance(value, dict):
+            page.add_counts(label_text, [((family, reason), count) for reason, count in value.items()])
+        elif not isinstance(value, Histogram):
+            page.add(family, label_text, value)
+        elif family.kind is Kind.SUMMARY:
+            page.add_summary(family, label_text, value.count, value.sum)
+        else:
+            page.add_histogram(family, label_text, value.edges, value.counts, value.sum)

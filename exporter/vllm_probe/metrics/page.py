@@ -5,7 +5,8 @@ A test holds this to the same output.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import islice
 
 from prometheus_client.utils import floatToGoString
 
@@ -14,8 +15,9 @@ from vllm_probe.metrics.catalogue import FAMILIES, LEAN_UNLESS_ZERO, NOT_LEAN, P
 from vllm_probe.metrics.family import Family, Kind
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_PIECE_BYTES = 2 << 20
-"""The thread that compresses the page waits for the interpreter's lock after each piece, so they are few."""
+_FORMATS_IN_A_PIECE = 250
+_FORMATS = {family: f"{family.name}{{%s}} %r\n" for family in FAMILIES}
+_COUNT_FORMATS = {one: f'{one.name}{{%s,{one.labels[-1]}="%s"}} %r\n' for one in FAMILIES if one.labels}
 
 Count = tuple[tuple[Family, str], int]
 """A family and the value of its last label, which needs no escaping, and then how many."""
@@ -23,62 +25,69 @@ Count = tuple[tuple[Family, str], int]
 
 def labels(*outer: str, **values: str) -> str:
     """The inside of the braces: `outer` is earlier output of this function. Empty values are left out."""
-    return ",".join([*outer, *[f'{name}="{_escaped(value)}"' for name, value in values.items() if value]])
-
-
-def _escaped(value: str) -> str:
-    return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+    parts = list(outer)
+    for name, value in values.items():
+        if value:
+            escaped = value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
+            parts.append(f'{name}="{escaped}"')
+    return ",".join(parts)
 
 
 class Page:
+    """It holds `%` formats and their arguments, which series share. The text would be far larger."""
+
     is_lean = False
 
     def __init__(self) -> None:
-        self._texts: dict[Family, list[str]] = {family: [] for family in FAMILIES}
+        self._series: dict[Family, tuple[list[str], list[object]]] = {one: ([], []) for one in FAMILIES}
 
     def add(self, family: Family, label_text: str, value: float | None) -> None:
         """A value that is not known is left out."""
         if value is not None:
-            self._texts[family].append(f"{family.name}{_braced(label_text)} {value!r}\n")
+            formats, arguments = self._series[family]
+            formats.append(_FORMATS[family] if label_text else f"{family.name}%s %r\n")
+            arguments += label_text, value
 
     def add_verdict(self, family: Family, label_text: str, verdict: bool | None) -> None:
         self.add(family, label_text, None if verdict is None else int(verdict))
 
     def add_one_of(self, family: Family, label_text: str, values: Iterable[str], present: str | None) -> None:
         """A series for each of a closed set of values of the last label: 1 for the present one, or else 0."""
-        start = f'{family.name}{{{label_text},{family.labels[-1]}="'
-        self._texts[family].append("".join([f'{start}{value}"}} {value == present:d}\n' for value in values]))
+        self.add_counts(label_text, [((family, value), int(value == present)) for value in values])
 
     def add_counts(self, label_text: str, counts: Iterable[Count]) -> None:
         for (family, value), count in counts:
-            self._texts[family].append(
-                f'{family.name}{{{label_text},{family.labels[-1]}="{value}"}} {count}\n'
-            )
+            formats, arguments = self._series[family]
+            formats.append(_COUNT_FORMATS[family])
+            arguments += label_text, value, count
 
     def add_summary(self, family: Family, label_text: str, count: float, total: float) -> None:
-        braced = _braced(label_text)
-        self._texts[family].append(f"{family.count}{braced} {count!r}\n{family.sum}{braced} {total!r}\n")
+        formats, arguments = self._series[family]
+        formats.append(_summary_format(family, bool(label_text)))
+        arguments += label_text, count, label_text, total
 
     def add_histogram(
         self, family: Family, label_text: str, edges: tuple[float, ...], counts: Sequence[float], total: float
     ) -> None:
         """`edges` end with infinity, and `counts` are cumulative."""
-        start = f"{family.bucket}{{{label_text}{',' if label_text else ''}"
-        pairs = zip(_edge_labels(edges), counts, strict=True)
-        self._texts[family].append("".join([f"{start}{edge}{count!r}\n" for edge, count in pairs]))
+        formats, arguments = self._series[family]
+        formats.append(_buckets_format(family, edges, bool(label_text)))
+        pairs: list[object] = [label_text] * (2 * len(edges))
+        pairs[1::2] = counts
+        arguments += pairs
         self.add_summary(family, label_text, counts[-1], total)
 
-    def drain(self) -> Iterator[bytearray]:
-        """The page in pieces, letting go of each as it is handed over."""
-        piece = bytearray()
+    def drain(self) -> Iterator[bytes]:
+        """The page in pieces, letting go of each family once it is handed over."""
         for family in FAMILIES:
-            if texts := self._texts.pop(family):
+            formats, arguments = self._series.pop(family)
+            if formats:
                 header = f"# HELP {family.name} {family.help}\n# TYPE {family.name} {self._kind(family)}\n"
-                piece += "".join([header, *texts]).encode(errors="replace")
-            if len(piece) >= _PIECE_BYTES:
-                yield piece
-                piece = bytearray()
-        yield piece
+                yield header.encode()
+            unused = iter(arguments)
+            for start in range(0, len(formats), _FORMATS_IN_A_PIECE):
+                piece = "".join(formats[start : start + _FORMATS_IN_A_PIECE])
+                yield (piece % tuple(islice(unused, piece.count("%")))).encode(errors="replace")
 
     def _kind(self, family: Family) -> Kind:
         return family.kind
@@ -112,10 +121,13 @@ def new_page(monitoring: Monitoring) -> Page:
     return LeanPage() if monitoring.series == "lean" else Page()
 
 
-def _braced(label_text: str) -> str:
-    return f"{{{label_text}}}" if label_text else ""
+@cache
+def _summary_format(family: Family, has_labels: bool) -> str:
+    braced = "{%s}" if has_labels else "%s"
+    return f"{family.count}{braced} %r\n{family.sum}{braced} %r\n"
 
 
 @lru_cache(maxsize=256)
-def _edge_labels(edges: tuple[float, ...]) -> tuple[str, ...]:
-    return tuple(f'le="{floatToGoString(edge)}"}} ' for edge in edges)  # type: ignore[no-untyped-call]
+def _buckets_format(family: Family, edges: tuple[float, ...], has_labels: bool) -> str:
+    start = f"{family.bucket}{{%s{',' if has_labels else ''}"
+    return "".join(f'{start}le="{floatToGoString(edge)}"}} %r\n' for edge in edges)  # type: ignore[no-untyped-call]

@@ -4,6 +4,8 @@ import asyncio
 import os
 import platform
 import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import TypeVar
 
 from vllm_probe import VERSION
 from vllm_probe.exposition.pool import write_pool
@@ -14,24 +16,38 @@ from vllm_probe.metrics.page import Page, labels, new_page
 from vllm_probe.metrics.process import write_process
 from vllm_probe.service.exporter import Exporter
 from vllm_probe.service.supervisor import Task
+from vllm_probe.state.pool import PoolState
 
 _SLICE_SECONDS = 0.05
+
+T = TypeVar("T")
+
+
+async def in_slices(items: Iterable[T]) -> AsyncIterator[T]:
+    """Lets other tasks run now and then while the items are worked on."""
+    slice_ends = time.monotonic() + _SLICE_SECONDS
+    for item in items:
+        yield item
+        if time.monotonic() > slice_ends:
+            await asyncio.sleep(0)
+            slice_ends = time.monotonic() + _SLICE_SECONDS
 
 
 async def metrics_page(exporter: Exporter) -> Page:
     page = new_page(exporter.config.monitoring)
     _write_exporter(page, exporter)
-    slice_ends = time.monotonic() + _SLICE_SECONDS
-    for pool in list(exporter.pools.values()):
-        write_pool(page, pool, exporter.shard.index, time.monotonic())
-        for name in list(pool.workers):
-            # Each worker is written in one go, so that its counters agree with each other.
-            if name in pool.workers:
-                write_worker(page, pool, pool.workers[name], time.monotonic())
-            if time.monotonic() > slice_ends:
-                await asyncio.sleep(0)
-                slice_ends = time.monotonic() + _SLICE_SECONDS
+    async for pool, worker in in_slices(_parts(exporter)):
+        if worker is None:
+            write_pool(page, pool, exporter.shard.index, time.monotonic())
+        elif worker in pool.workers:  # each in one go, so that its counters agree with each other
+            write_worker(page, pool, pool.workers[worker], time.monotonic())
     return page
+
+
+def _parts(exporter: Exporter) -> Iterator[tuple[PoolState, str | None]]:
+    for pool in list(exporter.pools.values()):
+        for worker in (None, *pool.workers):
+            yield pool, worker
 
 
 def _write_exporter(page: Page, exporter: Exporter) -> None:

@@ -1,6 +1,6 @@
 """Which pod streams more slowly than its peers or than it used to, and how it is set up differently."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from math import sqrt
 from typing import NamedTuple
@@ -97,10 +97,10 @@ def deciding_probe(own: Mapping[str, Peer]) -> str | None:
 
 def differences(settings: Mapping[str, Settings]) -> dict[str, list[Difference]]:
     """By worker: its settings for which most of the other workers that tell theirs have another value."""
-    values: dict[str, Counter[str]] = {}
+    values: dict[str, Counter[str]] = defaultdict(Counter)
     for told in settings.values():
         for name, value in told.items():
-            values.setdefault(name, Counter())[value] += 1
+            values[name][value] += 1
     found = {
         worker: [
             Difference(name, value, usual)

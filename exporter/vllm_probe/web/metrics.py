@@ -9,7 +9,7 @@ from starlette.responses import Response, StreamingResponse
 
 from vllm_probe.metrics.page import CONTENT_TYPE
 from vllm_probe.service.exporter import Exporter
-from vllm_probe.service.exposition import metrics_page
+from vllm_probe.service.exposition import in_slices, metrics_page
 from vllm_probe.web.pages import accepts_gzip
 
 _PIECE_BYTES = 1 << 16
@@ -19,7 +19,7 @@ _GZIP = zlib.MAX_WBITS | 16
 class MetricsRoute:
     def __init__(self, exporter: Exporter) -> None:
         self._exporter = exporter
-        # A large fleet's page is tens of megabytes while it is being written.
+        # A large fleet's page takes most of a second to write.
         self._one_at_a_time = asyncio.Lock()
         self._next_page: asyncio.Task[bytes] | None = None
 
@@ -29,7 +29,7 @@ class MetricsRoute:
             page = await metrics_page(self._exporter)
             # Kept compressed even for a client that wants it plain, since it may be slow to read it.
             compressor = zlib.compressobj(1, wbits=_GZIP)
-            parts = await asyncio.to_thread(lambda: [compressor.compress(text) for text in page.drain()])
+            parts = [compressor.compress(piece) async for piece in in_slices(page.drain())]
         return b"".join([*parts, compressor.flush()])
 
     async def respond(self, request: Request) -> Response:
