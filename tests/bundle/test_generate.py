@@ -11,7 +11,6 @@ from tests.bundle.rules import test_exporter, test_pages, test_slow, test_warnin
 from tests.rigs.exporter import run_command
 from vllm_probe.bundle.files import alert_files, bundle_files
 from vllm_probe.bundle.rules.groups import rule_files
-from vllm_probe.bundle.rules.model import Alert, Record
 from vllm_probe.bundle.rules.recorded import figure_rules
 from vllm_probe.bundle.rules.scope import Scope
 from vllm_probe.cli.generate import generate
@@ -25,7 +24,7 @@ DEFAULT = parse_config(b"")
 
 def rules_of(config, kind):
     groups = [group for found in rule_files(Scope(config)).values() for group in found]
-    return [rule for group in groups for rule in group.rules if isinstance(rule, kind)]
+    return [rule for group in groups for rule in group["rules"] if kind in rule]
 
 
 def files_in(directory, root):
@@ -105,35 +104,43 @@ def test_bad_settings_are_refused(text, complaint):
 
 def test_slow_scrapes_lengthen_the_windows():
     (paging, *_) = rule_files(Scope(parse_config(b"monitoring: {scrape_interval: 1m}")))["alerts"]
-    assert paging.interval == 45
-    assert "[45m]" in paging.rules[0].expression
+    assert paging["interval"] == "45s"
+    assert "[45m]" in paging["rules"][0]["expr"]
 
 
 def test_every_alert_has_a_promtool_case():
     cases = (*test_pages.FIRING, *test_warnings.FIRING, *test_exporter.FIRING, *test_slow.FIRING)
-    assert {f"VllmProbe{alert}" for _, alert, *_ in cases} == {rule.name for rule in rules_of(DEFAULT, Alert)}
+    assert {f"VllmProbe{alert}" for _, alert, *_ in cases} == {
+        rule["alert"] for rule in rules_of(DEFAULT, "alert")
+    }
+
+
+def test_every_alert_that_alertmanagers_config_names_exists():
+    named = set(re.findall(r"VllmProbe\w+", alert_files(DEFAULT)["alerts/examples/alertmanager.yml"]))
+    assert len(named) > 15
+    assert named <= {rule["alert"] for rule in rules_of(DEFAULT, "alert")}
 
 
 def test_every_alert_links_to_a_whole_section_of_the_runbook():
     _, *sections = re.split(r"^### ", (ROOT / "docs/runbook.md").read_text(), flags=re.MULTILINE)
     by_name = {section.partition("\n")[0]: section for section in sections if section.startswith("VllmProbe")}
-    alerts = rules_of(DEFAULT, Alert)
-    assert set(by_name) == {alert.name for alert in alerts}
+    alerts = rules_of(DEFAULT, "alert")
+    assert set(by_name) == {alert["alert"] for alert in alerts}
     for alert in alerts:
-        assert alert.annotations["runbook_url"] == (
+        assert alert["annotations"]["runbook_url"] == (
             "Set monitoring.runbook_url to get a link. "
-            f"In vllm-probe's source, see docs/runbook.md#{alert.name.lower()}"
+            f"In vllm-probe's source, see docs/runbook.md#{alert['alert'].lower()}"
         )
-        assert all(f"**{part}.**" in by_name[alert.name] for part in ("Meaning", "Confirm", "Act"))
+        assert all(f"**{part}.**" in by_name[alert["alert"]] for part in ("Meaning", "Confirm", "Act"))
 
 
 def test_the_manual_lists_every_alert_figure_and_setting():
     manual = (ROOT / "docs/alerts.md").read_text()
-    for alert in rules_of(DEFAULT, Alert):
-        assert f"(runbook.md#{alert.name.lower()}) | {alert.labels['severity']} |" in manual
+    for alert in rules_of(DEFAULT, "alert"):
+        assert f"(runbook.md#{alert['alert'].lower()}) | {alert['labels']['severity']} |" in manual
     for setting in (*Monitoring.model_fields, *PoolAlerts.model_fields):
         assert re.search(rf"\| `(alerts\.)?{setting}[`.]", manual), setting
     parse_config(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1].encode())
     named = set(re.findall(r"`(\w+:\w+:\w+)`", manual + (ROOT / "docs/recorded-figures.md").read_text()))
-    assert {rule.name for rules in figure_rules(Scope(DEFAULT)).values() for rule in rules} <= named
-    assert named <= {rule.name for rule in rules_of(DEFAULT, Record)}
+    assert {rule["record"] for rules in figure_rules(Scope(DEFAULT)).values() for rule in rules} <= named
+    assert named <= {rule["record"] for rule in rules_of(DEFAULT, "record")}

@@ -34,7 +34,7 @@ def test_a_healthy_pool_is_green_only_once_there_is_evidence():
     said = [at().headline(name) for name in ("overview", "pod-spread", "worker", "exporter")]
     assert said == ["Within budget", "No pod stands out", "2 workers are good", "Yes"]
     assert {one.colour for one in said} == {"green"}
-    assert at().values("overview", "Lowest goodput") == {"goodput": 1}
+    assert at().values("overview", "Lowest goodput") == {"Lowest goodput": 1}
 
 
 def test_a_slow_worker_is_named_with_the_pools_breach_and_the_figures_behind_it():

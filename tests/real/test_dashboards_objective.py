@@ -144,7 +144,7 @@ def test_a_pool_of_the_same_name_in_another_cluster_stays_apart(prometheus):
     worst = screen.rows("objective", TABLE)[0]
     assert (worst["Cluster"], worst["State"], worst["Attained"]) == ("west", "Missed", pytest.approx(0))
     assert worst["Observed"] == pytest.approx(2 / 30, abs=0.0005)
-    assert screen.values("objective", "Error budget left, 30 d") == {"left": pytest.approx(-19)}
+    assert list(screen.values("objective", "Error budget left, 30 d").values()) == [pytest.approx(-19)]
 
 
 def test_the_worst_days_come_first_under_their_own_dates(prometheus):

@@ -1,5 +1,6 @@
 """What the panels show for series with known answers."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -114,7 +115,7 @@ def test_first_audio_stands_where_first_content_does_and_a_ratio_has_its_own_bud
         ),
     ]
     shown = screen(inputs)
-    assert shown.values("overview", "p95 / budget") == {"p95": 2}
+    assert shown.values("overview", "p95 / budget") == {"p95 / budget": 2}
     rows = [
         (row["Measure"], row["p95 / budget"], row.get("Factor")) for row in shown.rows("overview", "Budgets")
     ]
@@ -170,6 +171,15 @@ def test_a_graph_keeps_the_workers_that_were_worst_earlier(screen):
         "was-bad (voice)": 0,
         **{f"w{n} (voice)": n for n in range(4, 8)},
     }
+
+
+def test_the_queues_of_two_clusters_add_up_though_their_workers_have_one_name(screen):
+    inputs = [
+        series("native_requests_waiting", steady(waiting), cluster=cluster, pool="voice", worker="vllm-0")
+        for cluster, waiting in (("east", 3), ("west", 4))
+    ]
+    shown = replace(screen(inputs), config="monitoring: {group_by: cluster}")
+    assert shown.values("engine", "Waiting") == {"Waiting": 7}
 
 
 def test_native_graphs_are_shaded_only_above_a_fifth(screen):
@@ -315,7 +325,7 @@ def test_lost_samples_are_a_share_of_all_scheduled_probes(screen, finished, lost
         ],
         step=4,
     )
-    assert shown.values("exporter", "Samples lost") == pytest.approx({"lost": share})
+    assert shown.values("exporter", "Samples lost") == pytest.approx({"Samples lost": share})
     assert shown.values("exporter", "Discarded and skipped probes") == {
         "discarded": 3 * lost,
         "skipped": lost,

@@ -1,12 +1,12 @@
 """An example Alertmanager config, in which one incident is one thread of notifications."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from vllm_probe.bundle.promql import duration, equals, one_of
-from vllm_probe.bundle.rules import budgets, engine, exporter, liveness, objective
+from vllm_probe.bundle.promql import equals, one_of
 from vllm_probe.bundle.rules.scope import Scope
 from vllm_probe.diagnosis.causes import Cause
-from vllm_probe.policy import VALID_ANSWERS, OutlierReason
+from vllm_probe.policy import OutlierReason
 
 TEMPLATE_FILE = "vllm-probe.tmpl"
 PAGE, TICKET = "vllm-probe-page", "vllm-probe-ticket"
@@ -95,8 +95,8 @@ def alertmanager_config(scope: Scope) -> dict[str, Any]:
             "matchers": [names, f'severity="{severity}"'],
             "receiver": receiver,
             "group_by": [*scope.site, "pool"],
-            "group_wait": duration(scope.seconds(wait)),
-            "group_interval": duration(scope.seconds(interval)),
+            "group_wait": scope.span(wait),
+            "group_interval": scope.span(interval),
             "repeat_interval": repeat,
         }
 
@@ -117,9 +117,7 @@ def alertmanager_config(scope: Scope) -> dict[str, Any]:
             "receiver": TICKET,
             "routes": [
                 route("critical", PAGE, PAGE_WAIT, PAGE_INTERVAL, "4h"),
-                route(
-                    "warning", TICKET, OUTLIER_WAIT, OUTLIER_WAIT, "24h", equals("alertname", engine.OUTLIER)
-                ),
+                route("warning", TICKET, OUTLIER_WAIT, OUTLIER_WAIT, "24h", _named("InterTokenOutlier")),
                 # A warning waits, so that the page which it may be a symptom of can inhibit it.
                 route("warning", TICKET, 3, 10, "24h"),
             ],
@@ -132,62 +130,45 @@ def alertmanager_config(scope: Scope) -> dict[str, Any]:
     }
 
 
+def _named(alert: str) -> str:
+    return equals("alertname", f"VllmProbe{alert}")
+
+
 def _inhibit_rules(scope: Scope) -> list[dict[str, Any]]:
     """Pages never inhibit each other: the inhibited one would wake someone again when the first ended."""
 
-    def rule(sources: list[str], targets: list[str], *equal: str) -> dict[str, Any]:
-        return {
-            "source_matchers": [one_of("alertname", sources)],
-            "target_matchers": [one_of("alertname", targets)],
-            "equal": [*scope.site, *equal],
-        }
+    def rule(sources: str, targets: str, *within: str) -> dict[str, Any]:
+        source, target = ([f"VllmProbe{name}" for name in names.split()] for names in (sources, targets))
+        return _inhibit(scope, [one_of("alertname", source)], [one_of("alertname", target)], *within)
 
-    burning = equals("alertname", objective.SLOW_BURN)
-    signs = [engine.OUTLIER, engine.QUEUEING, engine.KV_PRESSURE]
-    of_one_worker = [budgets.WORKER_BUDGET_BREACHED, *signs]
+    burning, signs = _named("ErrorBudgetBurning"), "InterTokenOutlier Queueing KvCachePressure"
     return [
-        rule(
-            [budgets.BUDGET_BREACHED],
-            [*of_one_worker, budgets.HEADROOM_LOW, engine.REAL_TRAFFIC_SLOW],
-            "pool",
-        ),
-        rule([budgets.GOODPUT_LOW], [budgets.WORKER_GOODPUT_LOW], "pool"),
-        rule(
-            [liveness.WORKER_FAILING],
-            [*of_one_worker, budgets.WORKER_GOODPUT_LOW, engine.SCRAPE_FAILING],
-            "pool",
-            "worker",
-        ),
-        rule([budgets.BUDGET_BREACHED, budgets.GOODPUT_LOW], [objective.SLOW_BURN], "pool", "probe"),
-        rule([liveness.WORKER_FAILING, liveness.BELOW_MIN_WORKERS], [objective.SLOW_BURN], "pool"),
+        rule("BudgetBreached", f"WorkerBudgetBreached {signs} BudgetHeadroomLow RealTrafficSlow"),
+        rule("GoodputLow", "WorkerGoodputLow"),
+        rule("WorkerFailing", f"WorkerBudgetBreached {signs} WorkerGoodputLow NativeScrapeFailing", "worker"),
+        rule("BudgetBreached GoodputLow", "ErrorBudgetBurning", "probe"),
+        rule("WorkerFailing PoolBelowMinWorkers", "ErrorBudgetBurning"),
         # Errors burn every budget of their probe.
-        {
-            "source_matchers": [burning, equals("budget", VALID_ANSWERS)],
-            "target_matchers": [burning, f'budget!="{VALID_ANSWERS}"'],
-            "equal": [*scope.site, "pool", "probe"],
-        },
+        _inhibit(scope, [burning, 'budget="valid_answers"'], [burning, 'budget!="valid_answers"'], "probe"),
         # One slow worker is one warning: the missed budget names the cause, of which the others are signs.
-        rule([budgets.WORKER_BUDGET_BREACHED], signs, "pool", "worker"),
+        rule("WorkerBudgetBreached", signs, "worker"),
         *_one_probe_for_a_worker(scope),
-        rule([engine.KV_PRESSURE, engine.QUEUEING], [engine.OUTLIER], "pool", "worker"),
-        rule([engine.KV_PRESSURE], [engine.QUEUEING, engine.PREFIX_CACHE_INERT], "pool", "worker"),
-        rule([liveness.BELOW_MIN_WORKERS, liveness.WORKER_FAILING], [liveness.UNREADY], "pool"),
-        rule([exporter.MOSTLY_DISCARDING, exporter.NOT_PROBING], [exporter.DISCARDING], "pool"),
+        rule("KvCachePressure Queueing", "InterTokenOutlier", "worker"),
+        rule("KvCachePressure", "Queueing PrefixCacheInert", "worker"),
+        rule("PoolBelowMinWorkers WorkerFailing", "WorkersUnready"),
+        rule("ExporterDiscardingMost ExporterNotProbing", "SamplesDiscarded"),
     ]
 
 
-def _one_probe_for_a_worker(scope: Scope) -> list[dict[str, Any]]:
+def _inhibit(scope: Scope, source: list[str], target: list[str], *within: str) -> dict[str, Any]:
+    return {"source_matchers": source, "target_matchers": target, "equal": [*scope.site, "pool", *within]}
+
+
+def _one_probe_for_a_worker(scope: Scope) -> Iterator[dict[str, Any]]:
     """A slow worker's rarer probes find it out minutes later, and would each notify again."""
-    probes = sorted(
-        (probe for pool in scope.config.pools for probe in pool.probes), key=lambda p: p.spec.interval
-    )
-    names = list(dict.fromkeys(probe.name for probe in probes))
-    breached = equals("alertname", budgets.WORKER_BUDGET_BREACHED)
-    return [
-        {
-            "source_matchers": [breached, equals("probe", name)],
-            "target_matchers": [breached, *(f'probe!="{sooner}"' for sooner in names[: index + 1])],
-            "equal": [*scope.site, "pool", "worker"],
-        }
-        for index, name in enumerate(names[:-1])
-    ]
+    probes = [probe for pool in scope.config.pools for probe in pool.probes]
+    names = list(dict.fromkeys(one.name for one in sorted(probes, key=lambda one: one.spec.interval)))
+    breached = _named("WorkerBudgetBreached")
+    for index, name in enumerate(names[:-1]):
+        later = [f'probe!="{sooner}"' for sooner in names[: index + 1]]
+        yield _inhibit(scope, [breached, equals("probe", name)], [breached, *later], "worker")

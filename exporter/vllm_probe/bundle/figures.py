@@ -1,43 +1,46 @@
 """Each figure's PromQL, once: the rules record it, and dashboards query it without the rules.
 
-    END_TO_END_P95.expression(by=["worker"], matchers=['pool="$pool"'], window="$__rate_interval")
-
 A figure with no samples behind it has no value: never zero, and never NaN.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from vllm_probe.bundle.promql import label_list, one_of, select
-from vllm_probe.metrics import catalogue as metrics
-from vllm_probe.metrics.family import PREFIX, Family
-from vllm_probe.policy import Fate
+from vllm_probe.metrics.family import PREFIX
 
 WINDOW = "5m"
-BEYOND_P95 = "0.050000001"
-"""The share of samples above a p95, with room so that rounding cannot put exactly 5% over it."""
-LOST_RUNS = one_of("fate", [Fate.DISCARDED, Fate.SKIPPED])
-SAMPLED_RUNS = one_of("fate", [Fate.COUNTED, Fate.DISCARDED, Fate.SKIPPED])
+LOST_RUNS = 'fate=~"discarded|skipped"'
+SAMPLED_RUNS = 'fate=~"counted|discarded|skipped"'
 """Those that were meant to have an outcome."""
 
 
-@dataclass(frozen=True)
-class Query:
-    by: tuple[str, ...]
-    matchers: tuple[str, ...]
-    window: str
+class Formula(str):
+    """PromQL over WINDOW, in which `...` stands for the labels that it keeps."""
 
-    def over_window(self, function: str, name: str, *matchers: str) -> str:
-        return f"{function}({select(name, *self.matchers, *matchers)}[{self.window}])"
-
-    def total(self, name: str, *matchers: str, function: str = "rate") -> str:
-        return f"sum by {label_list(*self.by)} ({self.over_window(function, name, *matchers)})"
-
-    def also_by(self, *labels: str) -> "Query":
-        return replace(self, by=(*self.by, *labels))
+    def by(self, labels: str, window: str = WINDOW) -> str:
+        return self.replace("...", labels).replace(f"[{WINDOW}]", f"[{window}]")
 
 
-Formula = Callable[[Query], str]
+def rate(series: str, function: str = "rate") -> Formula:
+    return Formula(f"sum by (...) ({function}({series}[{WINDOW}]))")
+
+
+def share(part: str, whole: str) -> Formula:
+    return Formula(f"{rate(part)} / ({rate(whole)} > 0)")
+
+
+def mean(metric: str) -> Formula:
+    return share(f"{metric}_sum", f"{metric}_count")
+
+
+def quantile(metric: str, rank: float = 0.95) -> Formula:
+    # Empty buckets give NaN, which fails every comparison.
+    return Formula(f"histogram_quantile({rank}, {rate(f'{metric}_bucket').by('..., le')}) >= 0")
+
+
+def across_workers(per_worker: str, by: str) -> dict[str, str]:
+    highest, lowest = f"max by ({by}) ({per_worker})", f"min by ({by}) ({per_worker})"
+    median = f"quantile by ({by}) (0.5, {per_worker})"
+    return {"max": highest, "median": median, "min": lowest, "spread": f"{highest} - {lowest}"}
 
 
 @dataclass(frozen=True)
@@ -45,23 +48,17 @@ class Figure:
     title: str
     metric: str
     operation: str
-    formula: Formula
+    formula: str
     within: tuple[str, ...] = ()
     """Labels that it must never be pooled across. The rules keep them; a dashboard filters or keeps them."""
-    pooled: Family | None = None
-    """For a p95: the pool's histogram, which has the buckets in place of its workers' with `series: lean`."""
 
-    def expression(self, by: Sequence[str], matchers: Sequence[str] = (), window: str = WINDOW) -> str:
-        return self.formula(Query(tuple(by), tuple(matchers), window))
+    def by(self, labels: str, window: str = WINDOW) -> str:
+        return Formula(self.formula).by(labels, window)
 
-    def of_pool(self, by: Sequence[str], matchers: Sequence[str]) -> str:
-        """For whole pools, with full or lean series."""
-        full = self.expression(by, matchers)
-        return f"{full} or {self.of_lean_pool(by, matchers)}" if self.pooled else full
-
-    def of_lean_pool(self, by: Sequence[str], matchers: Sequence[str]) -> str:
-        assert self.pooled
-        return quantile(self.pooled)(Query(tuple(by), tuple(matchers), WINDOW))
+    @property
+    def lean(self) -> Formula | None:
+        """For a p95: the same of the pool's histogram, which alone has buckets with `series: lean`."""
+        return quantile(f"pool_{self.metric}") if self.operation.startswith("p95") else None
 
     def rule_name(self, level: str) -> str:
         """`level` is `worker` or `pool`."""
@@ -69,139 +66,74 @@ class Figure:
         return f"{'_'.join(levels)}:{PREFIX}{self.metric}:{self.operation}"
 
 
-def quantile(family: Family, rank: float = 0.95) -> Formula:
-    # Empty buckets give NaN, which fails every comparison.
-    return lambda q: f"histogram_quantile({rank}, {q.also_by('le').total(family.bucket)}) >= 0"
+def _p95(title: str, metric: str, *within: str) -> Figure:
+    return Figure(f"{title}, p95", metric, f"p95_rate{WINDOW}", quantile(metric), within)
 
 
-def mean(family: Family) -> Formula:
-    return lambda q: f"{q.total(family.sum)} / ({q.total(family.count)} > 0)"
+def _average(title: str, metric: str, *within: str) -> Figure:
+    return Figure(f"{title}, average", metric, f"mean{WINDOW}", mean(metric), within)
 
 
-def rate(family: Family, *matchers: str) -> Formula:
-    return lambda q: q.total(family.name, *matchers)
+def _per_second(title: str, metric: str, series: str = "", *within: str) -> Figure:
+    return Figure(title, metric, f"rate{WINDOW}", rate(series or f"{metric}_total"), within)
 
 
-def share(part: Formula, whole: Formula) -> Formula:
-    return lambda q: f"{part(q)} / ({whole(q)} > 0)"
+def _ratio(title: str, metric: str, formula: str, *within: str) -> Figure:
+    return Figure(title, metric, f"ratio_rate{WINDOW}", formula, within)
 
 
-def current(family: Family, *matchers: str) -> Formula:
-    def formula(q: Query) -> str:
-        # While one exporter replaces another, both report the same engine.
-        engine = label_list(*q.by, "pool", "worker", "engine")
-        return f"sum by {label_list(*q.by)} (max by {engine} ({select(family.name, *q.matchers, *matchers)}))"
-
-    return formula
+def _current(title: str, metric: str) -> Figure:
+    # While one exporter replaces another, both report the same engine.
+    return Figure(title, metric, "sum", f"sum by (...) (max by (pool, worker, engine) ({metric}))")
 
 
-def _kv_average(q: Query) -> str:
-    usage = metrics.NATIVE_KV_USAGE.name
-    return f"{q.total(usage, function='sum_over_time')} / {q.total(usage, function='count_over_time')}"
-
-
-def _kv_peak(q: Query) -> str:
-    return f"max by {label_list(*q.by)} ({q.over_window('max_over_time', metrics.NATIVE_KV_USAGE.name)})"
-
-
-def _prefix_hit_rate(q: Query) -> str:
-    counted = share(rate(metrics.NATIVE_PREFIX_HITS), rate(metrics.NATIVE_PREFIX_QUERIES))(q)
-    reported_by_v0 = select(metrics.NATIVE_PREFIX_HIT_RATIO.name, *q.matchers)
-    return f"{counted} or avg by {label_list(*q.by)} ({reported_by_v0})"
-
-
-def time_per_token(q: Query) -> str:
-    """vLLM times the gaps between steps, and with speculation a step gives a request several tokens."""
-    tokens, first = q.total(metrics.NATIVE_GENERATION_TOKENS.name), q.total(metrics.NATIVE_FIRST_TOKEN.count)
-    return f"{q.total(metrics.NATIVE_INTER_TOKEN.sum)} / ({tokens} - {first} > 0)"
-
-
-def _p95(title: str, family: Family, *within: str) -> Figure:
-    operation, pooled = f"p95_rate{WINDOW}", metrics.POOLED[family]
-    return Figure(f"{title}, p95", family.short_name, operation, quantile(family), within, pooled)
-
-
-def _average(title: str, family: Family, *within: str) -> Figure:
-    return Figure(f"{title}, average", family.short_name, f"mean{WINDOW}", mean(family), within)
-
-
-def _per_second(title: str, family: Family) -> Figure:
-    return Figure(title, family.short_name.removesuffix("_total"), f"rate{WINDOW}", rate(family))
-
-
-_GOOD = rate(metrics.REQUESTS, 'outcome="good"')
-_RATIO = f"ratio_rate{WINDOW}"
-
-FIRST_CONTENT_P95 = _p95("Probe first content", metrics.FIRST_CONTENT, "probe")
-PROBE_INTER_TOKEN_P95 = _p95("Probe inter-token latency", metrics.INTER_TOKEN, "probe", "basis")
-GOODPUT_RATIO = Figure("Goodput ratio", "goodput", _RATIO, share(_GOOD, rate(metrics.REQUESTS)), ("probe",))
-GOODPUT_RATE = Figure("Good probes per second", "goodput", f"rate{WINDOW}", _GOOD, ("probe",))
-MISS_SHARE = Figure(
-    "Budget miss share",
-    "budget_misses_per_check",
-    _RATIO,
-    share(rate(metrics.BUDGET_MISSES), rate(metrics.BUDGET_CHECKS)),
-    ("probe", "budget"),
-)
-FIRST_AUDIO_P95 = _p95("Probe first audio", metrics.FIRST_AUDIO, "probe")
-REAL_TIME_FACTOR_MEAN = _average("Real-time factor", metrics.REAL_TIME_FACTOR, "probe")
-UNDERRUN_MEAN = _average("Playback underrun", metrics.UNDERRUN, "probe")
-
-END_TO_END_P95 = _p95("End-to-end latency", metrics.NATIVE_END_TO_END)
-END_TO_END_MEAN = _average("End-to-end latency", metrics.NATIVE_END_TO_END)
-FIRST_TOKEN_P95 = _p95("Time to first token", metrics.NATIVE_FIRST_TOKEN)
-FIRST_TOKEN_MEAN = _average("Time to first token", metrics.NATIVE_FIRST_TOKEN)
-INTER_TOKEN_P95 = _p95("Inter-token latency", metrics.NATIVE_INTER_TOKEN)
-INTER_TOKEN_MEAN = _average("Inter-token latency", metrics.NATIVE_INTER_TOKEN)
-INPUT_LENGTH_P95 = _p95("Input length", metrics.NATIVE_PROMPT_LENGTH)
-INPUT_LENGTH_MEAN = _average("Input length", metrics.NATIVE_PROMPT_LENGTH)
-OUTPUT_LENGTH_P95 = _p95("Output length", metrics.NATIVE_OUTPUT_LENGTH)
-OUTPUT_LENGTH_MEAN = _average("Output length", metrics.NATIVE_OUTPUT_LENGTH)
-SUCCESS_RATE = Figure(
-    "Successful requests per second",
-    "native_requests_successful",
-    f"rate{WINDOW}",
-    rate(metrics.NATIVE_FINISHED, one_of("reason", ["stop", "length"])),
-)
-PREFILL_THROUGHPUT = _per_second("Prefill throughput", metrics.NATIVE_PROMPT_TOKENS)
-DECODE_THROUGHPUT = _per_second("Decode throughput", metrics.NATIVE_GENERATION_TOKENS)
-RUNNING = Figure(
-    "Requests running", metrics.NATIVE_RUNNING.short_name, "sum", current(metrics.NATIVE_RUNNING)
-)
-WAITING = Figure(
-    "Requests waiting", metrics.NATIVE_WAITING.short_name, "sum", current(metrics.NATIVE_WAITING)
-)
-KV_USAGE_MEAN = Figure("KV usage, average", metrics.NATIVE_KV_USAGE.short_name, f"avg{WINDOW}", _kv_average)
-KV_USAGE_PEAK = Figure("KV usage, peak", metrics.NATIVE_KV_USAGE.short_name, f"max{WINDOW}", _kv_peak)
-PREEMPTION_RATE = _per_second("Preemptions per second", metrics.NATIVE_PREEMPTIONS)
-PREFIX_HIT_RATE = Figure(
-    "Prefix-cache hit rate", "native_prefix_cache_hits_per_query", _RATIO, _prefix_hit_rate
-)
-
-# Only the dashboards draw these.
-SHED_RATE = _per_second("Requests shed per second", metrics.NATIVE["shed"])
-CORRUPTED_RATE = _per_second("Corrupted requests per second", metrics.NATIVE["corrupted"])
-FAILED_TRANSFER_RATE = _per_second("Failed KV transfers per second", metrics.NATIVE["failed_kv_transfers"])
-
+_GOOD = 'requests_total{outcome="good"}'
+_MISSED = share("budget_misses_total", "budget_checks_total")
 PROBE_FIGURES = (
-    *(FIRST_CONTENT_P95, GOODPUT_RATIO, GOODPUT_RATE, MISS_SHARE),
-    *(FIRST_AUDIO_P95, REAL_TIME_FACTOR_MEAN, UNDERRUN_MEAN),
+    _p95("Probe first content", "first_content_seconds", "probe"),
+    _ratio("Goodput ratio", "goodput", share(_GOOD, "requests_total"), "probe"),
+    _per_second("Good probes per second", "goodput", _GOOD, "probe"),
+    _ratio("Budget miss share", "budget_misses_per_check", _MISSED, "probe", "budget"),
+    _p95("Probe first audio", "first_audio_seconds", "probe"),
+    _average("Real-time factor", "real_time_factor", "probe"),
+    _average("Playback underrun", "underrun_seconds", "probe"),
 )
 """Recorded per worker and per pool."""
+PROBE_INTER_TOKEN_P95 = _p95("Probe inter-token latency", "inter_token_seconds", "probe", "basis")
+
+_KV = "native_kv_cache_usage_ratio"
+_KV_MEAN = f"{rate(_KV, 'sum_over_time')} / {rate(_KV, 'count_over_time')}"
+_KV_PEAK = f"max by (...) (max_over_time({_KV}[{WINDOW}]))"
+_SUCCESSFUL = 'native_requests_finished_total{reason=~"stop|length"}'
+_HITS = share("native_prefix_cache_hits_total", "native_prefix_cache_queries_total")
+_HITS_OF_V0 = "avg by (...) (native_prefix_cache_hit_ratio)"
 WORKER_FIGURES = (
-    *(END_TO_END_P95, END_TO_END_MEAN, FIRST_TOKEN_P95, FIRST_TOKEN_MEAN, INTER_TOKEN_P95, INTER_TOKEN_MEAN),
-    *(INPUT_LENGTH_P95, INPUT_LENGTH_MEAN, OUTPUT_LENGTH_P95, OUTPUT_LENGTH_MEAN),
-    *(SUCCESS_RATE, PREFILL_THROUGHPUT, DECODE_THROUGHPUT, RUNNING, WAITING),
-    *(KV_USAGE_MEAN, KV_USAGE_PEAK, PREEMPTION_RATE, PREFIX_HIT_RATE),
+    END_TO_END_P95 := _p95("End-to-end latency", "native_end_to_end_seconds"),
+    END_TO_END_MEAN := _average("End-to-end latency", "native_end_to_end_seconds"),
+    FIRST_TOKEN_P95 := _p95("Time to first token", "native_first_token_seconds"),
+    FIRST_TOKEN_MEAN := _average("Time to first token", "native_first_token_seconds"),
+    INTER_TOKEN_P95 := _p95("Inter-token latency", "native_inter_token_seconds"),
+    INTER_TOKEN_MEAN := _average("Inter-token latency", "native_inter_token_seconds"),
+    INPUT_LENGTH_P95 := _p95("Input length", "native_prompt_length_tokens"),
+    INPUT_LENGTH_MEAN := _average("Input length", "native_prompt_length_tokens"),
+    OUTPUT_LENGTH_P95 := _p95("Output length", "native_output_length_tokens"),
+    OUTPUT_LENGTH_MEAN := _average("Output length", "native_output_length_tokens"),
+    SUCCESS_RATE := _per_second("Successful requests per second", "native_requests_successful", _SUCCESSFUL),
+    PREFILL_THROUGHPUT := _per_second("Prefill throughput", "native_prompt_tokens"),
+    DECODE_THROUGHPUT := _per_second("Decode throughput", "native_generation_tokens"),
+    RUNNING := _current("Requests running", "native_requests_running"),
+    WAITING := _current("Requests waiting", "native_requests_waiting"),
+    KV_USAGE_MEAN := Figure("KV usage, average", _KV, f"avg{WINDOW}", _KV_MEAN),
+    KV_USAGE_PEAK := Figure("KV usage, peak", _KV, f"max{WINDOW}", _KV_PEAK),
+    PREEMPTION_RATE := _per_second("Preemptions per second", "native_preemptions"),
+    PREFIX_HIT_RATE := _ratio(
+        "Prefix-cache hit rate", "native_prefix_cache_hits_per_query", f"{_HITS} or {_HITS_OF_V0}"
+    ),
 )
 FLEET_FIGURES = (END_TO_END_P95, INTER_TOKEN_P95, SUCCESS_RATE, KV_USAGE_MEAN)
 """Also recorded per pool."""
 
-ACROSS_WORKERS = ("max", "min", "spread")
-
-
-def across_workers(statistic: str, per_worker: str, by: Sequence[str]) -> str:
-    """The highest or lowest of the workers' values, or the distance between the two."""
-    if statistic == "spread":
-        return " - ".join(across_workers(extreme, per_worker, by) for extreme in ("max", "min"))
-    return f"{statistic} by {label_list(*by)} ({per_worker})"
+# Only the dashboards draw these.
+SHED_RATE = _per_second("Requests shed per second", "native_requests_shed")
+CORRUPTED_RATE = _per_second("Corrupted requests per second", "native_requests_corrupted")
+FAILED_TRANSFER_RATE = _per_second("Failed KV transfers per second", "native_kv_transfers_failed")

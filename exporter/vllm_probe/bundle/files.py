@@ -24,7 +24,7 @@ def bundle_files(config: Config) -> dict[str, str]:
 
 def alert_files(config: Config) -> dict[str, str]:
     scope = Scope(config)
-    groups = {stem: [group.as_data() for group in found] for stem, found in rule_files(scope).items()}
+    groups = rule_files(scope)
     every_group = [group for found in groups.values() for group in found]
     return {
         **{f"alerts/{stem}.rules.yaml": to_yaml({"groups": found}) for stem, found in groups.items()},

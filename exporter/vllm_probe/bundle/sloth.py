@@ -3,11 +3,9 @@
 import re
 from typing import Any
 
-from vllm_probe.bundle.promql import equals, select
-from vllm_probe.bundle.rules.scope import POOL, Scope
+from vllm_probe.bundle.promql import equals, full_name, select
+from vllm_probe.bundle.rules.scope import Scope
 from vllm_probe.config.model import Pool, Probe
-from vllm_probe.metrics import catalogue as metrics
-from vllm_probe.metrics.family import Family
 from vllm_probe.policy import VALID_ANSWERS
 
 
@@ -30,19 +28,19 @@ def _slo(scope: Scope, pool: Pool, probe: Probe, budget: str, objective: float) 
     named = [equals("pool", pool.name)] if pool.name in scope.named_pools else []
     matchers = (*scope.matchers, *named, equals("probe", probe.name), equals("budget", budget))
 
-    def rate(family: Family) -> str:
+    def rate(metric: str) -> str:
         # Sloth expands a query as a Go template.
-        series = select(family.name, *(matcher.replace("{", r"\x7b") for matcher in matchers))
-        return scope.each("sum", POOL, f"rate({series}[{{{{.window}}}}])")
+        series = select(full_name(metric), *(matcher.replace("{", r"\x7b") for matcher in matchers))
+        return f"sum by ({', '.join((*scope.site, 'pool'))}) (rate({series}[{{{{.window}}}}]))"
 
     return {
         "objective": round(100 * objective, 10),
         "description": f"The share of observed time in which {probe.name} probes met {budget}.",
         "sli": {
             "events": {
-                "error_query": rate(metrics.MISSED_TIME),
+                "error_query": rate("pool_missed_seconds_total"),
                 # Unobserved time must give no ratio: a NaN would spoil Sloth's whole period.
-                "total_query": f"{rate(metrics.OBSERVED_TIME)} > 0",
+                "total_query": f"{rate('pool_observed_seconds_total')} > 0",
             }
         },
         # The generated rules page and warn already.

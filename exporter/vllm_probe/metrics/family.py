@@ -38,6 +38,12 @@ class Family:
     def count(self) -> str:
         return self._part("count", Kind.HISTOGRAM, Kind.SUMMARY)
 
+    @property
+    def series_names(self) -> tuple[str, ...]:
+        if self.kind is Kind.HISTOGRAM:
+            return self.bucket, self.sum, self.count
+        return (self.sum, self.count) if self.kind is Kind.SUMMARY else (self.name,)
+
     def _part(self, suffix: str, *kinds: Kind) -> str:
         if self.kind not in kinds:
             raise TypeError(f"{self.name} is a {self.kind}, and has no _{suffix} series")

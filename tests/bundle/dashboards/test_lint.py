@@ -9,6 +9,7 @@ import pytest
 from tests.bundle.dashboards.reading import CUSTOM, dashboards, lookups, panels, queries, unfolded, variables
 from vllm_probe.bundle import figures
 from vllm_probe.bundle.links import Dashboard
+from vllm_probe.bundle.promql import scoped
 from vllm_probe.metrics import catalogue
 from vllm_probe.metrics.family import Kind
 
@@ -262,6 +263,13 @@ def test_a_worker_is_named_and_linked_with_all_that_makes_it_unique():
             assert {"cluster", "namespace", "pool"} <= set(re.findall(r"var-(\w+)=\$\{__", link["url"]))
 
 
+def test_pools_and_jobs_of_one_name_in_two_clusters_are_never_merged():
+    for model in dashboards(CUSTOM).values():
+        for expression in expressions(model):
+            for labels in re.findall(r"\b(?:by|on) \(([^)]*\b(?:pool|job)\b[^)]*)\)", expression):
+                assert {"cluster", "namespace"} <= set(labels.split(", ")), expression
+
+
 def test_the_configs_selector_is_in_every_query_as_text():
     for model in dashboards(CUSTOM).values():
         for expression in expressions(model):
@@ -328,13 +336,13 @@ def test_graphs_of_native_figures_say_when_probes_dominate(model):
 
 
 def test_all_26_native_figures_are_drawn_with_the_rules_own_promql():
-    matchers = ['pool=~"$pool"', 'worker=~"$worker"']
-    per_worker = figures.INTER_TOKEN_P95.expression(["pool", "worker"], matchers)
-    wanted = [
-        *(figure.expression(["pool", "worker"], matchers) for figure in figures.WORKER_FIGURES),
-        *(figure.expression(["pool"], matchers) for figure in figures.FLEET_FIGURES),
-        *(figures.across_workers(statistic, per_worker, ["pool"]) for statistic in figures.ACROSS_WORKERS),
+    across = figures.across_workers(figures.INTER_TOKEN_P95.by("pool, worker"), "pool")
+    unscoped = [
+        *(figure.by("pool, worker") for figure in figures.WORKER_FIGURES),
+        *(figure.by("pool") for figure in figures.FLEET_FIGURES),
+        *(across[statistic] for statistic in ("max", "min", "spread")),
     ]
+    wanted = [scoped(one, lambda *_: ['pool=~"$pool"', 'worker=~"$worker"'], (), 60) for one in unscoped]
     models = dashboards()["engine"], dashboards()["pod-spread"]
     graphs = [query.expression for model in models for query in queries(model) if not query.instant]
     assert len(wanted) == 26

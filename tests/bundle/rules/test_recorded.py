@@ -9,7 +9,6 @@ from tests.bundle.fleet import MINUTE, Does, Fleet, between, every, healthy
 from tests.bundle.promtool import play
 from tests.rigs.prometheus import VERSIONS
 from vllm_probe.bundle.rules.groups import rule_files
-from vllm_probe.bundle.rules.model import Record
 from vllm_probe.bundle.rules.scope import Scope
 from vllm_probe.config.load import load_config
 from vllm_probe.metrics import catalogue as metrics
@@ -198,5 +197,5 @@ def test_working_rule(values, query):
 
 def test_every_recording_rule_has_a_case():
     groups = [group for found in rule_files(Scope(load_config(None))).values() for group in found]
-    recorded = {rule.name for group in groups for rule in group.rules if isinstance(rule, Record)}
+    recorded = {rule["record"] for group in groups for rule in group["rules"] if "record" in rule}
     assert recorded == {*FIGURES, *(query.partition("{")[0] for query in WORKING)}

@@ -122,7 +122,7 @@ spec:
       annotations:
         summary: A pool is missing a latency budget.
         description: '{{with $labels}}{{$q:=printf `topk(%%d,vllm_probe_%%s{pool=%q,probe=%q,budget=%q})` .pool .probe .budget}}Pool {{.pool}}: {{humanizePercentage $value}} of {{.probe}} probes missed {{.budget}}{{range printf $q 1 "budget_seconds"|query}} of {{humanize .Value}}s{{end}}{{range printf $q 1 "pool_p95_seconds"|query}}, p95 up to {{humanize .Value}}s{{end}}{{range printf $q 1 "pool_likely_cause"|query}}. Likely cause: {{.Labels.cause}}. Worst:{{end}}{{range printf $q 3 "pool_worst_worker_miss_ratio"|query}} {{.Labels.worker}}{{end}}.{{end}}'
-        cause: '{{range query (printf `topk(1, sum by (cause) (vllm_probe_pool_likely_cause{%[1]s,cause!="unknown"} or on () last_over_time(vllm_probe_pool_likely_cause{%[1]s,cause!="unknown"}[15m]) unless on () vllm_probe_budget_breached{%[1]s}))` (printf `pool=%q,probe=%q,budget=%q` $labels.pool $labels.probe $labels.budget))}}{{.Labels.cause}}{{else}}unknown{{end}}'
+        cause: '{{range query (printf `topk(1, sum by (cause) (vllm_probe_pool_likely_cause{%[1]s, cause!="unknown"} or on () last_over_time(vllm_probe_pool_likely_cause{%[1]s, cause!="unknown"}[15m]) unless on () vllm_probe_budget_breached{%[1]s}))` (printf `pool=%q,probe=%q,budget=%q` $labels.pool $labels.probe $labels.budget))}}{{.Labels.cause}}{{else}}unknown{{end}}'
         worker: '{{range query (printf `topk(1, sum by (worker) (vllm_probe_pool_worst_worker_miss_ratio{%[1]s} or on () last_over_time(vllm_probe_pool_worst_worker_miss_ratio{%[1]s}[15m]) unless on () vllm_probe_budget_breached{%[1]s}))` (printf `pool=%q,probe=%q,budget=%q` $labels.pool $labels.probe $labels.budget))}}{{.Labels.worker}}{{end}}'
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobebudgetbreached
     - alert: VllmProbeBudgetBreached
@@ -138,7 +138,7 @@ spec:
       annotations:
         summary: A pool is missing a latency budget.
         description: '{{with $labels}}{{$q:=printf `topk(%%d,vllm_probe_%%s{pool=%q,probe=%q,budget=%q})` .pool .probe .budget}}Pool {{.pool}}: {{humanizePercentage $value}} of {{.probe}} probes missed {{.budget}}{{range printf $q 1 "budget_ratio"|query}} of {{.Value}}{{end}}{{range printf $q 1 "pool_p95_ratio"|query}}, p95 up to {{printf "%.3g" .Value}}{{end}}{{range printf $q 1 "pool_likely_cause"|query}}. Likely cause: {{.Labels.cause}}. Worst:{{end}}{{range printf $q 3 "pool_worst_worker_miss_ratio"|query}} {{.Labels.worker}}{{end}}.{{end}}'
-        cause: '{{range query (printf `topk(1, sum by (cause) (vllm_probe_pool_likely_cause{%[1]s,cause!="unknown"} or on () last_over_time(vllm_probe_pool_likely_cause{%[1]s,cause!="unknown"}[15m]) unless on () vllm_probe_budget_breached{%[1]s}))` (printf `pool=%q,probe=%q,budget=%q` $labels.pool $labels.probe $labels.budget))}}{{.Labels.cause}}{{else}}unknown{{end}}'
+        cause: '{{range query (printf `topk(1, sum by (cause) (vllm_probe_pool_likely_cause{%[1]s, cause!="unknown"} or on () last_over_time(vllm_probe_pool_likely_cause{%[1]s, cause!="unknown"}[15m]) unless on () vllm_probe_budget_breached{%[1]s}))` (printf `pool=%q,probe=%q,budget=%q` $labels.pool $labels.probe $labels.budget))}}{{.Labels.cause}}{{else}}unknown{{end}}'
         worker: '{{range query (printf `topk(1, sum by (worker) (vllm_probe_pool_worst_worker_miss_ratio{%[1]s} or on () last_over_time(vllm_probe_pool_worst_worker_miss_ratio{%[1]s}[15m]) unless on () vllm_probe_budget_breached{%[1]s}))` (printf `pool=%q,probe=%q,budget=%q` $labels.pool $labels.probe $labels.budget))}}{{.Labels.worker}}{{end}}'
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobebudgetbreached
     - alert: VllmProbeGoodputLow
@@ -154,7 +154,7 @@ spec:
         summary: A pool gives too many errors or invalid answers.
         description: '{{with $labels}}{{$q:=printf `topk(%%d,vllm_probe_%%s{pool=%q,probe=%q,budget=~"valid_answers|"})` .pool .probe}}Pool {{.pool}}: {{humanizePercentage $value}} of {{.probe}} probes were errors or invalid{{range printf $q 1 "pool_failure_reason"|query}}. Commonest reason: {{.Labels.reason}}{{end}}{{range printf $q 1 "pool_worst_worker_miss_ratio"|query}}. Worst:{{end}}{{range printf $q 3 "pool_worst_worker_miss_ratio"|query}} {{.Labels.worker}}{{end}}.{{end}}'
         reason: '{{range query (printf `topk(1, sum by (reason) (vllm_probe_pool_failure_reason{%[1]s} or on () last_over_time(vllm_probe_pool_failure_reason{%[1]s}[15m]) unless on () vllm_probe_budget_breached{%[1]s}))` (printf `pool=%q,probe=%q` $labels.pool $labels.probe))}}{{.Labels.reason}}{{end}}'
-        worker: '{{range query (printf `topk(1, sum by (worker) (vllm_probe_pool_worst_worker_miss_ratio{%[1]s,budget="valid_answers"} or on () last_over_time(vllm_probe_pool_worst_worker_miss_ratio{%[1]s,budget="valid_answers"}[15m]) unless on () vllm_probe_budget_breached{%[1]s}))` (printf `pool=%q,probe=%q` $labels.pool $labels.probe))}}{{.Labels.worker}}{{end}}'
+        worker: '{{range query (printf `topk(1, sum by (worker) (vllm_probe_pool_worst_worker_miss_ratio{%[1]s, budget="valid_answers"} or on () last_over_time(vllm_probe_pool_worst_worker_miss_ratio{%[1]s, budget="valid_answers"}[15m]) unless on () vllm_probe_budget_breached{%[1]s}))` (printf `pool=%q,probe=%q` $labels.pool $labels.probe))}}{{.Labels.worker}}{{end}}'
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobegoodputlow
     - alert: VllmProbeWorkerFailing
       expr: |-
@@ -164,21 +164,21 @@ spec:
           last_over_time(vllm_probe_worker_state{state="ready"}[2m])
           or last_over_time(vllm_probe_worker_state{state="ready"}[7m])
           unless on (job, instance) vllm_probe_build_info offset 1m
-        ) unless on (job, instance) time() - vllm_probe_start_timestamp_seconds > 900)
-        ) == 1
+        ) unless on (job, instance) time() - vllm_probe_start_timestamp_seconds > 900)) == 1
       labels:
         severity: critical
       annotations:
         summary: A worker fails every probe.
         description: '{{$labels.worker}} in pool {{$labels.pool}} gives no valid answer to any probe.{{with $labels}}{{$q:=printf `topk(%%d,vllm_probe_%%s{pool=%q,worker=~"%s|"})` .pool (reReplaceAll `\W` "." .worker)}}{{range printf $q 1 "worker_failure_reason"|query}} Reason: {{.Labels.reason}}.{{end}}{{range printf $q 1 "worker_likely_cause"|query}} Likely cause: {{.Labels.cause}}.{{end}}{{end}}'
-        cause: '{{range query (printf `topk(1, sum by (cause) (vllm_probe_worker_likely_cause{%[1]s,cause!="unknown"} or on () last_over_time(vllm_probe_worker_likely_cause{%[1]s,cause!="unknown"}[15m]) unless on () vllm_probe_worker_down{%[1]s}))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}{{.Labels.cause}}{{else}}unknown{{end}}'
+        cause: '{{range query (printf `topk(1, sum by (cause) (vllm_probe_worker_likely_cause{%[1]s, cause!="unknown"} or on () last_over_time(vllm_probe_worker_likely_cause{%[1]s, cause!="unknown"}[15m]) unless on () vllm_probe_worker_down{%[1]s}))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}{{.Labels.cause}}{{else}}unknown{{end}}'
         reason: '{{range query (printf `topk(1, sum by (reason) (vllm_probe_worker_failure_reason{%[1]s} or on () last_over_time(vllm_probe_worker_failure_reason{%[1]s}[15m]) unless on () vllm_probe_worker_down{%[1]s}))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}{{.Labels.reason}}{{end}}'
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobeworkerfailing
     - alert: VllmProbePoolBelowMinWorkers
       expr: |-
         last_over_time((
           sum without (shard) (max by (pool, shard) (vllm_probe_pool_serving_workers or -vllm_probe_min_workers))
-          unless on () (vllm_probe_shard_info unless on (job, shards) count_values without () ("shards", count without (shard) (group by (job, shards, shard) (vllm_probe_shard_info))))
+          unless on () (vllm_probe_shard_info unless on (job, shards) count_values without () ("shards",
+          count without (shard) (group by (job, shards, shard) (vllm_probe_shard_info))))
         )[3m:15s]) < 0
         and (last_over_time(max by (pool) (vllm_probe_pool_in_grace)[15m:15s]) == 0
         or max by (pool) (last_over_time(vllm_probe_pool_serving_workers[3m])) == 0)
@@ -187,17 +187,15 @@ spec:
         severity: critical
       annotations:
         summary: A pool has too few ready workers.
-        description: Pool {{$labels.pool}} has {{range query (printf `count(max by (worker) (vllm_probe_worker_state{%[1]s,state="ready"}) == 1) or vector(0)` (printf `pool=%q` $labels.pool))}}{{.Value}}{{end}} ready workers{{range query (printf `max(vllm_probe_min_workers{%[1]s})` (printf `pool=%q` $labels.pool))}} and needs {{.Value}}{{end}}.
+        description: Pool {{$labels.pool}} has {{range query (printf `count(max by (worker) (vllm_probe_worker_state{%[1]s, state="ready"}) == 1) or vector(0)` (printf `pool=%q` $labels.pool))}}{{.Value}}{{end}} ready workers{{range query (printf `max(vllm_probe_min_workers{%[1]s})` (printf `pool=%q` $labels.pool))}} and needs {{.Value}}{{end}}.
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobepoolbelowminworkers
   - name: vllm-probe-workers
     interval: 1m
     rules:
     - alert: VllmProbeWorkerBudgetBreached
       expr: |-
-        (
-          max by (pool, worker, probe, budget) (vllm_probe_worker_budget_breached{budget!="valid_answers"})
-          or min by (pool, worker, probe, budget) (last_over_time(vllm_probe_worker_budget_breached{budget!="valid_answers"}[15m]))
-        ) == 1
+        (max by (pool, worker, probe, budget) (vllm_probe_worker_budget_breached{budget!="valid_answers"})
+        or min by (pool, worker, probe, budget) (last_over_time(vllm_probe_worker_budget_breached{budget!="valid_answers"}[15m]))) == 1
         and on (pool, worker) last_over_time(vllm_probe_worker_state{state="ready"}[4m]) == 1
       for: 1m
       labels:
@@ -205,14 +203,12 @@ spec:
       annotations:
         summary: One worker is missing a latency budget.
         description: '{{with $labels}}{{$q:=printf `topk(%%d,vllm_probe_%%s{pool=%q,worker=~"%s|",probe=~"%s|",budget=~"%s|"})` .pool (reReplaceAll `\W` "." .worker) (reReplaceAll `\W` "." .probe) (reReplaceAll `\W` "." .budget)}}On {{.worker}} in pool {{.pool}}, {{range printf $q 1 "worker_miss_ratio"|query}}{{humanizePercentage .Value}} of {{end}}{{.probe}} probes missed {{.budget}}.{{range printf $q 1 "worker_likely_cause"|query}} Likely cause: {{.Labels.cause}}.{{end}}{{end}}'
-        cause: '{{range query (printf `topk(1, sum by (cause) (vllm_probe_worker_likely_cause{%[1]s,cause!="unknown"} or on () last_over_time(vllm_probe_worker_likely_cause{%[1]s,cause!="unknown"}[15m]) unless on () vllm_probe_worker_down{%[1]s}))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}{{.Labels.cause}}{{else}}unknown{{end}}'
+        cause: '{{range query (printf `topk(1, sum by (cause) (vllm_probe_worker_likely_cause{%[1]s, cause!="unknown"} or on () last_over_time(vllm_probe_worker_likely_cause{%[1]s, cause!="unknown"}[15m]) unless on () vllm_probe_worker_down{%[1]s}))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}{{.Labels.cause}}{{else}}unknown{{end}}'
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobeworkerbudgetbreached
     - alert: VllmProbeWorkerGoodputLow
       expr: |-
-        (
-          max by (pool, worker, probe) (vllm_probe_worker_budget_breached{budget="valid_answers"})
-          or min by (pool, worker, probe) (last_over_time(vllm_probe_worker_budget_breached{budget="valid_answers"}[15m]))
-        ) == 1
+        (max by (pool, worker, probe) (vllm_probe_worker_budget_breached{budget="valid_answers"})
+        or min by (pool, worker, probe) (last_over_time(vllm_probe_worker_budget_breached{budget="valid_answers"}[15m]))) == 1
         and on (pool, worker) last_over_time(vllm_probe_worker_state{state="ready"}[4m]) == 1
       for: 1m
       labels:
@@ -223,7 +219,8 @@ spec:
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobeworkergoodputlow
     - alert: VllmProbeBudgetHeadroomLow
       expr: |-
-        sum by (pool, probe, budget) (increase(vllm_probe_budget_near_misses_total[30m]) + increase(vllm_probe_budget_misses_total[30m]))
+        sum by (pool, probe, budget) (increase(vllm_probe_budget_near_misses_total[30m])
+        + increase(vllm_probe_budget_misses_total[30m]))
         / sum by (pool, probe, budget) (increase(vllm_probe_budget_checks_total[30m]))
         > max by (pool, probe, budget) (last_over_time(vllm_probe_pool_allowed_miss_ratio[7m]))
         and on (pool, probe, budget) last_over_time(vllm_probe_budget_headroom_low[7m]) == 1
@@ -252,13 +249,15 @@ spec:
         severity: warning
       annotations:
         summary: Workers stay unready.
-        description: 'Unready workers in pool {{$labels.pool}}: {{$value}}.{{range query (printf `topk(5, max by (worker) (vllm_probe_worker_state{%[1]s,state="unready"}) == 1)` (printf `pool=%q` $labels.pool))}} {{.Labels.worker}} is unready.{{end}}'
+        description: 'Unready workers in pool {{$labels.pool}}: {{$value}}.{{range query (printf `topk(5, max by (worker) (vllm_probe_worker_state{%[1]s, state="unready"}) == 1)` (printf `pool=%q` $labels.pool))}} {{.Labels.worker}} is unready.{{end}}'
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobeworkersunready
     - alert: VllmProbeInterTokenOutlier
       expr: |-
-        max by (pool, probe, worker) (vllm_probe_peer_outlier_ratio or on (pool, worker) last_over_time(vllm_probe_peer_outlier_ratio[4m]))
+        max by (pool, probe, worker) (vllm_probe_peer_outlier_ratio
+        or on (pool, worker) last_over_time(vllm_probe_peer_outlier_ratio[4m]))
         and on (pool, worker) last_over_time(vllm_probe_peer_outlier[4m]) == 1
-        and on (pool, worker) (last_over_time(vllm_probe_peer_outlier_ratio{why="slow_worker"}[4m]) or last_over_time(vllm_probe_peer_outlier_ratio[4m] offset 4m))
+        and on (pool, worker) (last_over_time(vllm_probe_peer_outlier_ratio{why="slow_worker"}[4m])
+        or last_over_time(vllm_probe_peer_outlier_ratio[4m] offset 4m))
       for: 1m
       labels:
         severity: warning
@@ -270,7 +269,8 @@ spec:
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobeintertokenoutlier
     - alert: VllmProbeInterTokenOutlier
       expr: |-
-        max by (pool, probe, worker) (vllm_probe_peer_inter_token_seconds / on (pool, probe, basis) group_left max by (pool, probe, basis) (vllm_probe_peer_inter_token_seconds <= on (pool, probe, basis) group_left quantile by (pool, probe, basis) (0.5, vllm_probe_peer_inter_token_seconds))
+        max by (pool, probe, worker) (vllm_probe_peer_inter_token_seconds / on (pool, probe, basis) group_left
+        max by (pool, probe, basis) (vllm_probe_peer_inter_token_seconds <= on (pool, probe, basis) group_left quantile by (pool, probe, basis) (0.5, vllm_probe_peer_inter_token_seconds))
         > on (job, instance, pool) group_left vllm_probe_peer_outlier_factor
         > vllm_probe_peer_inter_token_seconds / (vllm_probe_peer_inter_token_seconds - 0.002 > 0)
         unless ignoring (probe, basis) vllm_probe_peer_ratio)
@@ -292,7 +292,7 @@ spec:
       annotations:
         summary: Requests keep waiting in a worker's queue.
         description: On {{$labels.worker}} in pool {{$labels.pool}}, requests keep waiting in the engine's queue.{{range query (printf `max(quantile_over_time(0.5, vllm_probe_native_requests_waiting{%[1]s}[3m]))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}} It usually holds {{.Value}}.{{end}}
-        action: '{{range query (printf `max(vllm_probe_peer_outlier{%[1]s,why="slow_worker"}) == 1` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}It is a slow_worker, so look at its GPU before adding room.{{end}}'
+        action: '{{range query (printf `max(vllm_probe_peer_outlier{%[1]s, why="slow_worker"}) == 1` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}It is a slow_worker, so look at its GPU before adding room.{{end}}'
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobequeueing
     - alert: VllmProbeKvCachePressure
       expr: max by (pool, worker) (last_over_time(vllm_probe_worker_pressure{pressure="kv_cache"}[4m])) == 1
@@ -302,13 +302,14 @@ spec:
       annotations:
         summary: A worker's KV cache is full, and it preempts requests.
         description: On {{$labels.worker}} in pool {{$labels.pool}}, the KV cache is too small for the load.{{range query (printf `max(max_over_time(vllm_probe_native_kv_cache_usage_ratio{%[1]s}[2m]))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}} Its usage reaches {{humanizePercentage .Value}}.{{end}}
-        action: '{{range query (printf `max(vllm_probe_peer_outlier{%[1]s,why="slow_worker"}) == 1` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}It is a slow_worker, so look at its GPU before adding room.{{end}}'
+        action: '{{range query (printf `max(vllm_probe_peer_outlier{%[1]s, why="slow_worker"}) == 1` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}It is a slow_worker, so look at its GPU before adding room.{{end}}'
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobekvcachepressure
     - alert: VllmProbeRealTrafficSlow
       expr: |-
         (sum by (pool, threshold) (increase(vllm_probe_real_traffic_slow_samples_total[5m])) >= 10)
         / sum by (pool, threshold) (increase(vllm_probe_real_traffic_samples_total[5m])) > 0.05
-        unless on (pool) sum without (shard) (max by (pool, probe, budget, shard) (vllm_probe_budget_excess_workers)) > 0
+        unless on (pool)
+        sum without (shard) (max by (pool, probe, budget, shard) (vllm_probe_budget_excess_workers)) > 0
         unless on (pool) vllm_probe_worker_down == 1
       for: 10m
       labels:
@@ -319,10 +320,8 @@ spec:
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmproberealtrafficslow
     - alert: VllmProbePrefixCacheInert
       expr: |-
-        (
-          max by (pool, worker) (vllm_probe_prefix_cache_inert)
-          or max by (pool, worker) (last_over_time(vllm_probe_prefix_cache_inert[5m]))
-        ) == 1
+        (max by (pool, worker) (vllm_probe_prefix_cache_inert)
+        or max by (pool, worker) (last_over_time(vllm_probe_prefix_cache_inert[5m]))) == 1
       for: 15m
       labels:
         severity: warning
@@ -359,8 +358,10 @@ spec:
       expr: |-
         sum by (pool, probe, budget) (increase(vllm_probe_pool_missed_seconds_total[6h]))
         / sum by (pool, probe, budget) (increase(vllm_probe_pool_allowed_seconds_total[6h])) > 1.1
-        and on (pool, probe) sum by (pool, probe) (increase(vllm_probe_pool_requests_total{outcome!="good"}[6h])) >= 20
-        unless on (pool, probe) min without (shard) (max by (pool, probe, budget, shard) (max_over_time(vllm_probe_budget_excess_workers[6h]))) > 0
+        and on (pool, probe)
+        sum by (pool, probe) (increase(vllm_probe_pool_requests_total{outcome!="good"}[6h])) >= 20
+        unless on (pool, probe) min without (shard)
+        (max by (pool, probe, budget, shard) (max_over_time(vllm_probe_budget_excess_workers[6h]))) > 0
       for: 1h
       labels:
         severity: warning
@@ -397,10 +398,8 @@ spec:
     rules:
     - alert: VllmProbeWorkerDrifted
       expr: |-
-        (
-          max by (pool, worker) (vllm_probe_drifted)
-          or max by (pool, worker) (last_over_time(vllm_probe_drifted[5m]))
-        ) == 1
+        (max by (pool, worker) (vllm_probe_drifted)
+        or max by (pool, worker) (last_over_time(vllm_probe_drifted[5m]))) == 1
       for: 1m
       labels:
         severity: warning
@@ -410,10 +409,8 @@ spec:
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobeworkerdrifted
     - alert: VllmProbeWorkersDisagree
       expr: |-
-        (
-          max by (pool) (vllm_probe_drift_split)
-          or max by (pool) (last_over_time(vllm_probe_drift_split[5m]))
-        ) == 1
+        (max by (pool) (vllm_probe_drift_split)
+        or max by (pool) (last_over_time(vllm_probe_drift_split[5m]))) == 1
       for: 10m
       labels:
         severity: warning
@@ -438,10 +435,7 @@ spec:
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobeexporterabsent
     - alert: VllmProbeExporterAbsent
       expr: |-
-        group by (pool) (
-          vllm_probe_min_workers
-          or last_over_time(vllm_probe_min_workers[6h]) and on (job, instance) up == 0
-        )
+        group by (pool) (vllm_probe_min_workers or last_over_time(vllm_probe_min_workers[6h]) and on (job, instance) up == 0)
         unless on (pool) (vllm_probe_min_workers and count_over_time(vllm_probe_min_workers[2m]) >= 4)
         and on () (vllm_probe_build_info and count_over_time(vllm_probe_build_info[2m]) >= 4)
       for: 5m
@@ -465,10 +459,12 @@ spec:
       expr: |-
         group by (job, shards) (vllm_probe_shard_info{shards!="1"})
         and on (job, shards) vllm_probe_shard_info offset 4m
-        unless count_values without () ("shards", count without (shard) (group by (job, shards, shard) (max_over_time(count_over_time(vllm_probe_shard_info[2m])[3m:15s]) >= 4)))
+        unless count_values without () ("shards", count without (shard) (group by (job, shards, shard)
+        (max_over_time(count_over_time(vllm_probe_shard_info[2m])[3m:15s]) >= 4)))
         unless on (job) (
           vllm_probe_shard_info unless on (job, shards) vllm_probe_shard_info offset 30m
-          and on (job) count without (shards) (group by (job, shards) (last_over_time(vllm_probe_shard_info[5m]))) > 1
+          and on (job) count without (shards)
+          (group by (job, shards) (last_over_time(vllm_probe_shard_info[5m]))) > 1
         )
       for: 1m
       labels:
@@ -538,7 +534,9 @@ spec:
         description: No worker of pool {{$labels.pool}} accepts the {{$labels.probe}} probe, so it is not sent.
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobeswitchedoff
     - alert: VllmProbeScrapedTooSeldom
-      expr: max by (job, instance) (count_over_time(vllm_probe_build_info[5m])) < 9 and max by (job, instance) (vllm_probe_build_info)
+      expr: |-
+        max by (job, instance) (count_over_time(vllm_probe_build_info[5m])) < 9
+        and max by (job, instance) (vllm_probe_build_info)
       for: 15m
       labels:
         severity: warning
@@ -627,10 +625,8 @@ spec:
       expr: sum without (of) (pool_probe_budget:vllm_probe_tally:sum{of="misses"}) / (sum without (of) (pool_probe_budget:vllm_probe_tally:sum{of="checks"}) > 0)
     - record: pool_probe_budget:vllm_probe_breach_evidence:log_likelihood_ratio
       expr: |-
-        max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_tally:sum{of="independent_checks"}) * (
-          clamp(max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_miss_share:ratio{span=~"2|5|10|60"}), 1e-6, 1 - 1e-6) * ln(clamp(max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_miss_share:ratio{span=~"2|5|10|60"}), 1e-6, 1 - 1e-6) / on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio))
-          + (1 - clamp(max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_miss_share:ratio{span=~"2|5|10|60"}), 1e-6, 1 - 1e-6)) * ln((1 - clamp(max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_miss_share:ratio{span=~"2|5|10|60"}), 1e-6, 1 - 1e-6)) / on (pool, probe, budget) group_left () (1 - max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio)))
-        )
+        max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_tally:sum{of="independent_checks"}) * (clamp(max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_miss_share:ratio{span=~"2|5|10|60"}), 1e-6, 1 - 1e-6) * ln(clamp(max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_miss_share:ratio{span=~"2|5|10|60"}), 1e-6, 1 - 1e-6) / on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio))
+        + (1 - clamp(max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_miss_share:ratio{span=~"2|5|10|60"}), 1e-6, 1 - 1e-6)) * ln((1 - clamp(max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_miss_share:ratio{span=~"2|5|10|60"}), 1e-6, 1 - 1e-6)) / on (pool, probe, budget) group_left () (1 - max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio))))
         and max by (pool, probe, budget, span) (pool_probe_budget:vllm_probe_miss_share:ratio{span=~"2|5|10|60"}) > on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio)
     - record: pool:vllm_probe_discarded_per_run:ratio
       expr: |-
@@ -661,56 +657,38 @@ spec:
         or max by (pool) (vllm_probe_workers{state="ready"})
     - record: pool:vllm_probe_workers_newly_ready:count
       expr: |-
-        count by (pool) (
-          max by (pool, worker) (vllm_probe_worker_state{state="ready"}) == 1
-          and on (pool, worker) vllm_probe_worker_state{state="ready"} offset 1m == 1
-          unless on (pool, worker) vllm_probe_worker_state{state="ready"} offset 10m == 1
-        )
+        count by (pool) (max by (pool, worker) (vllm_probe_worker_state{state="ready"}) == 1
+        and on (pool, worker) vllm_probe_worker_state{state="ready"} offset 1m == 1
+        unless on (pool, worker) vllm_probe_worker_state{state="ready"} offset 10m == 1)
     - record: worker_probe:vllm_probe_inter_token_seconds:mean
       expr: |-
         sum by (pool, worker, probe, basis) (rate(vllm_probe_inter_token_seconds_sum[15m])) / (sum by (pool, worker, probe, basis) (rate(vllm_probe_inter_token_seconds_count[15m])) > 0)
         and on (pool, worker) vllm_probe_worker_state{state="ready"} == 1
     - record: worker_probe_budget:vllm_probe_excess_miss_share:ratio
       expr: |-
-        (
-          sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_misses_total[5m]))
-          or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total{outcome=~"invalid|error"}[5m])), "budget", "valid_answers", "", "")
-        ) / (
-          sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_checks_total[5m]))
-          or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total[5m])), "budget", "valid_answers", "", "")
-        ) > on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio)
+        (sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_misses_total[5m]))
+        or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total{outcome=~"invalid|error"}[5m])), "budget", "valid_answers", "", "")) / (sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_checks_total[5m]))
+        or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total[5m])), "budget", "valid_answers", "", "")) > on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio)
       labels:
         span: '5'
     - record: worker_probe_budget:vllm_probe_breach_evidence:log_likelihood_ratio
       expr: |-
-        (
-          sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_checks_total[5m]))
-          or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total[5m])), "budget", "valid_answers", "", "")
-        ) * (
-          clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="5"}), 1e-6, 1 - 1e-6) * ln(clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="5"}), 1e-6, 1 - 1e-6) / on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio))
-          + (1 - clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="5"}), 1e-6, 1 - 1e-6)) * ln((1 - clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="5"}), 1e-6, 1 - 1e-6)) / on (pool, probe, budget) group_left () (1 - max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio)))
-        )
+        (sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_checks_total[5m]))
+        or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total[5m])), "budget", "valid_answers", "", "")) * (clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="5"}), 1e-6, 1 - 1e-6) * ln(clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="5"}), 1e-6, 1 - 1e-6) / on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio))
+        + (1 - clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="5"}), 1e-6, 1 - 1e-6)) * ln((1 - clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="5"}), 1e-6, 1 - 1e-6)) / on (pool, probe, budget) group_left () (1 - max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio))))
       labels:
         span: '5'
     - record: worker_probe_budget:vllm_probe_excess_miss_share:ratio
       expr: |-
-        (
-          sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_misses_total[30m]))
-          or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total{outcome=~"invalid|error"}[30m])), "budget", "valid_answers", "", "")
-        ) / (
-          sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_checks_total[30m]))
-          or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total[30m])), "budget", "valid_answers", "", "")
-        ) > on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio)
+        (sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_misses_total[30m]))
+        or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total{outcome=~"invalid|error"}[30m])), "budget", "valid_answers", "", "")) / (sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_checks_total[30m]))
+        or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total[30m])), "budget", "valid_answers", "", "")) > on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio)
       labels:
         span: '30'
     - record: worker_probe_budget:vllm_probe_breach_evidence:log_likelihood_ratio
       expr: |-
-        (
-          sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_checks_total[30m]))
-          or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total[30m])), "budget", "valid_answers", "", "")
-        ) * (
-          clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="30"}), 1e-6, 1 - 1e-6) * ln(clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="30"}), 1e-6, 1 - 1e-6) / on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio))
-          + (1 - clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="30"}), 1e-6, 1 - 1e-6)) * ln((1 - clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="30"}), 1e-6, 1 - 1e-6)) / on (pool, probe, budget) group_left () (1 - max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio)))
-        )
+        (sum by (pool, worker, probe, budget) (increase(vllm_probe_budget_checks_total[30m]))
+        or label_replace(sum by (pool, worker, probe) (increase(vllm_probe_requests_total[30m])), "budget", "valid_answers", "", "")) * (clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="30"}), 1e-6, 1 - 1e-6) * ln(clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="30"}), 1e-6, 1 - 1e-6) / on (pool, probe, budget) group_left () max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio))
+        + (1 - clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="30"}), 1e-6, 1 - 1e-6)) * ln((1 - clamp(max by (pool, worker, probe, budget) (worker_probe_budget:vllm_probe_excess_miss_share:ratio{span="30"}), 1e-6, 1 - 1e-6)) / on (pool, probe, budget) group_left () (1 - max by (pool, probe, budget) (vllm_probe_pool_allowed_miss_ratio))))
       labels:
         span: '30'

@@ -1,20 +1,37 @@
-"""Panels and columns that more than one dashboard has."""
+"""Queries, panels and columns that more than one dashboard has."""
 
 from dataclasses import replace
 
-from vllm_probe.bundle import figures
-from vllm_probe.bundle.dashboards import queries as q
 from vllm_probe.bundle.dashboards import style
-from vllm_probe.bundle.dashboards.panels import DASHED, NO_NATIVE, NOT_KNOWN, THIN, Panel, Series, bars, graph
-from vllm_probe.bundle.dashboards.scope import Labels, Scope
+from vllm_probe.bundle.dashboards.panels import Panel, Series, bars, graph
+from vllm_probe.bundle.dashboards.states import POD
 from vllm_probe.bundle.dashboards.tables import Column
+from vllm_probe.bundle.figures import WINDOW, Figure, Formula, across_workers
 from vllm_probe.diagnosis.causes import Cause
-from vllm_probe.metrics import catalogue as m
-from vllm_probe.metrics.family import Family, Kind
 from vllm_probe.policy import MOSTLY_PROBES
 from vllm_probe.probing.reasons import Outcome, Reason
 
+NO_NATIVE = "No data: no native metrics, or no requests, for this choice"
+NO_AUDIO = "No data: needs a valid answer to an audio probe"
+NO_BUCKETS = "No data: no samples for this choice, or series: lean, which keeps no buckets for a worker"
+NOT_KNOWN = "not known"
 CAUSE_MEANINGS = "\n".join(f"- **{cause}**: {cause.meaning}" for cause in Cause)
+
+MOST_LINES = 5
+RECENT = "$__rate_interval"
+"""The shortest window that the scrapes allow. It shows when something began, but is noisy for a p95."""
+FIRST_OUTPUT = '{budget=~"first_content|first_audio"}'
+FIRST_P95 = Formula("max by (...) (first_content_p95_seconds or first_audio_p95_seconds)")
+"""From the exporter's window: the highest of any worker."""
+
+NEEDS = {
+    "native_draft_tokens_total": "speculative decoding, and requests",
+    "native_requests_waiting_by_reason": "a vLLM that tells why requests wait, such as 0.20.2 or later",
+    "native_requests_shed_total": "a vLLM that counts what its queue limits turn away, such as 0.35",
+    "native_requests_corrupted_total": "vLLM 0.13 or later, run with VLLM_COMPUTE_NANS_IN_LOGITS=1",
+    "native_kv_transfers_failed_total": "the NIXL or Mooncake KV connector",
+}
+"""For the native metrics that not every worker has."""
 
 _OUTCOME_COLOURS = {
     Outcome.GOOD: style.GOOD,
@@ -23,29 +40,21 @@ _OUTCOME_COLOURS = {
     Outcome.ERROR: style.BAD,
 }
 _SHADED = {
-    "unit": "percentunit",
+    "unit": style.PERCENT,
     "min": 0,
     "max": MOSTLY_PROBES,
-    "color": style.fixed(style.GREY),
+    **style.fixed(style.GREY),
     "custom.axisPlacement": "hidden",
     "custom.fillOpacity": 12,
     "custom.lineWidth": 0,
     "custom.showPoints": "never",
     "custom.thresholdsStyle": {"mode": "off"},
 }
-# The rows of `Engine` that not every worker has.
-_NEEDS = {
-    "draft_tokens": "speculative decoding, and requests",
-    "waiting_by_reason": "a vLLM that tells why requests wait, such as 0.20.2 or later",
-    "shed": "a vLLM that counts what its queue limits turn away, such as 0.35",
-    "corrupted": "vLLM 0.13 or later, run with VLLM_COMPUTE_NANS_IN_LOGITS=1",
-    "failed_kv_transfers": "the NIXL or Mooncake KV connector",
-}
-_BAND: dict[str, tuple[str, dict[str, object]]] = {
+_BAND = {
     "max": (style.PINK, {}),
-    "median": (style.PLAIN, DASHED | THIN),
+    "median": (style.PLAIN, style.DASHED | style.THIN),
     "min": (style.BLUE, {}),
-    "spread": (style.PURPLE, DASHED | THIN),
+    "spread": (style.PURPLE, style.DASHED | style.THIN),
 }
 # A title and a width, for each label of `worker_info`.
 _SETTINGS = {
@@ -65,108 +74,113 @@ _SETTINGS = {
 
 
 def native_graph(
-    s: Scope,
     title: str,
     description: str,
     unit: str,
     *series: Series,
     soft_max: float | None = None,
-    colours: dict[str, str] | None = None,
+    by_probe: bool = False,
     needs: str = "",
+    empty: str = NO_NATIVE,
 ) -> Panel:
-    """A graph of vLLM's own metrics, shaded for as long as they mostly describe our probes.
-
-    `needs` names the row of `Engine` that it draws, if some workers lack it.
-    """
-    shares, empty = s.select(m.NATIVE_PROBE_SHARE), NO_NATIVE
+    """A graph of vLLM's own metrics, shaded for as long as they mostly describe our probes."""
+    shares = "native_probe_share_ratio"
     if needs:
         # Shading alone would count as data, and hide the reason why there is none.
-        told = s.select(family := m.NATIVE[needs])
-        told = f"rate({told}[{figures.WINDOW}])" if family.kind is Kind.COUNTER else told
-        shares += f" and on {s.worker} {told}"
-        empty = f"No data: needs {_NEEDS[needs]}"
-        description += f" A worker is left out unless it has {_NEEDS[needs]}."
-    share = f"max({shares}) > {MOSTLY_PROBES}"
-    shading = Series(
-        share, f"shaded: probes are over {MOSTLY_PROBES:.0%} of a worker's traffic", look=_SHADED
-    )
+        told = f"rate({needs}[{WINDOW}])" if needs.endswith("_total") else needs
+        shares += f" and on (pool, worker) {told}"
+        empty = f"No data: needs {NEEDS[needs]}"
+        description += f" A worker is left out unless it has {NEEDS[needs]}."
+    legend = f"shaded: probes are over {MOSTLY_PROBES:.0%} of a worker's traffic"
+    shading = Series(f"max({shares}) > {MOSTLY_PROBES}", legend, look=_SHADED)
     description += "\n\nvLLM counts probes too. Where the graph is shaded, it says little of real callers."
     return graph(
-        s, title, description, unit, *series, shading, empty=empty, soft_max=soft_max, colours=colours
+        title, description, unit, *series, shading, empty=empty, soft_max=soft_max, by_probe=by_probe
     )
 
 
-def lean_pool(s: Scope, figure: figures.Figure, by: Labels, line: Series) -> Series:
-    """What stands in for a pool's p95 `line` with `series: lean`. Choosing workers cannot narrow it."""
-    variables = ("pool", "probe") if "probe" in by else ("pool",)
-    expression = figure.of_lean_pool(by, s.matchers(*variables))
-    return replace(line, expression=expression, legend=f"{line.legend} (whole pool)")
+def full_or_lean(figure: Figure, by: str, line: Series) -> list[Series]:
+    """A pool's line, and what stands in for a p95 with `series: lean`. No choice of workers narrows that."""
+    formulas = {line.legend: figure, f"{line.legend} (whole pool)": figure.lean}
+    return [replace(line, query=one.by(by), legend=legend) for legend, one in formulas.items() if one]
 
 
-def leaders(s: Scope, expression: str, rank: str) -> list[Series]:
+def over_range(function: str, series: str) -> str:
+    """One value for the whole time range. Unlike a subquery, it is cheap and works on Thanos before 0.38."""
+    return f"{function}({series}[$__range] @ end())"
+
+
+def peak(series: str) -> str:
+    return f"max by (pool, worker) ({over_range('max_over_time', series)})"
+
+
+def highest_ranked(query: str, rank: str, lines: int = MOST_LINES) -> str:
+    """The workers that `rank` puts first. Ranked `over_range`, they stay the same along a graph."""
+    return f"{query} and on (pool, worker) topk({lines}, {rank})"
+
+
+def leaders(query: str, rank: str) -> list[Series]:
     """The few workers that `rank` puts first. Grafana's palettes hold red and green, so one is drawn pink."""
-    first = q.top(expression, s.worker, f"{rank} > 0", lines=1)
     return [
-        Series(q.top(expression, s.worker, rank), s.worker_legend),
-        Series(first, f"highest: {s.worker_legend}", style.PINK, {"custom.lineWidth": 3}),
+        Series(highest_ranked(query, rank), POD),
+        Series(highest_ranked(query, f"{rank} > 0", 1), f"highest: {POD}", style.PINK, style.THICK),
     ]
 
 
-def across_workers(per_worker: str, by: Labels) -> dict[str, str]:
-    highest, lowest, spread = (
-        figures.across_workers(one, per_worker, by) for one in ("max", "min", "spread")
-    )
-    return {
-        "max": highest,
-        "median": f"quantile by {by} (0.5, {per_worker})",
-        "min": lowest,
-        "spread": spread,
+def highest(series: str) -> list[Series]:
+    return leaders(f"max by (pool, worker) ({series})", peak(series))
+
+
+def band(per_worker: str, *more: str, by: str = "pool") -> list[Series]:
+    """For each pool, lines of its workers' max, median and min, and of any `more` statistics."""
+    queries = across_workers(per_worker, by)
+    return [
+        Series(queries[name], "{{pool}} " + name, *_BAND[name]) for name in ("max", "median", "min", *more)
+    ]
+
+
+def per_step(series: str, by: str = "*") -> str:
+    return f"round(sum by ({by}) (increase({series}[$__interval])))"
+
+
+def outcomes(metric: str) -> list[Panel]:
+    # Unlike increase(), this includes the event that a series is born with. One that is new, or has fallen,
+    # counts from zero if the exporter was scraped before the step.
+    failures = f"""sum by (reason) (last_over_time(failures_total[$__interval])
+        - last_over_time(failures_total[{WINDOW}] offset $__interval) >= 0
+        or failures_total
+        and on (job) last_over_time(start_timestamp_seconds[{WINDOW}] offset $__interval))"""
+    reasons = {
+        "|".join(reason for reason in Reason if reason.outcome is outcome): _OUTCOME_COLOURS[outcome]
+        for outcome in (Outcome.ERROR, Outcome.INVALID)
     }
-
-
-def band(s: Scope, per_worker: str, by: Labels, *names: str) -> list[Series]:
-    """For each pool, lines of its workers' max, median and min, and of any more `names`."""
-    lines = across_workers(per_worker, by)
     return [
-        Series(lines[name], f"{s.pool_legend} {name}", *_BAND[name])
-        for name in ("max", "median", "min", *names)
+        bars(
+            "Outcomes",
+            "Finished probes in each step. Slow is valid but over a budget, invalid is complete but wrong, "
+            "and an error never completed. Only good counts towards goodput. A gap means that nothing was "
+            "scraped.",
+            Series(per_step(metric, "outcome"), "{{outcome}}"),
+            shades={str(outcome): colour for outcome, colour in _OUTCOME_COLOURS.items()},
+        ),
+        bars(
+            "Failure reasons",
+            "Why probes were errors (red) or invalid (orange), in each step. The status page has the "
+            "replies.",
+            Series(failures, "{{reason}}"),
+            shades=reasons,
+        ),
     ]
 
 
-def outcomes(s: Scope, family: Family) -> Panel:
-    finished = f"round(sum by (outcome) (increase({s.select(family)}[$__interval])))"
-    return bars(
-        s,
-        "Outcomes",
-        "Finished probes in each step. Slow is valid but over a budget, invalid is complete but wrong, and "
-        "an error never completed. Only good counts towards goodput. A gap means that nothing was scraped.",
-        Series(finished, "{{outcome}}"),
-        shades={str(outcome): colour for outcome, colour in _OUTCOME_COLOURS.items()},
-    )
-
-
-def failure_reasons(s: Scope) -> Panel:
-    return bars(
-        s,
-        "Failure reasons",
-        "Why probes were errors (red) or invalid (orange), in each step. The status page has the replies.",
-        Series(f"sum by (reason) ({q.events(s, m.FAILURES)})", "{{reason}}"),
-        shades={
-            "|".join(reason for reason in Reason if reason.outcome is outcome): _OUTCOME_COLOURS[outcome]
-            for outcome in (Outcome.ERROR, Outcome.INVALID)
-        },
-    )
-
-
-def label_column(s: Scope, title: str, family: Family, by: Labels, label: str) -> Column:
+def label_column(title: str, metric: str, label: str) -> Column:
     """The label of each row's highest series. Grafana draws the column only while some row has one."""
-    highest = f"topk by {by} (1, {s.gauge('sum', family, by.plus(label))})"
-    return Column(title, highest, label, colour=style.WARN, width=140)
+    query = f"topk by (...) (1, sum by (..., {label}) ({metric}))"
+    return Column(title, query, label=label, colour=style.WARN, width=140)
 
 
-def setting_columns(expression: str, *labels: str) -> list[Column]:
-    titles = (_SETTINGS.get(label, (label, None)) for label in labels)
+def setting_columns(query: str, *labels: str) -> list[Column]:
     return [
-        Column(title, expression, label, width=width, blank=NOT_KNOWN)
-        for label, (title, width) in zip(labels, titles, strict=True)
+        Column(_SETTINGS[one][0], query, label=one, width=_SETTINGS[one][1], blank=NOT_KNOWN)
+        for one in labels
     ]

@@ -1,7 +1,7 @@
 """What surrounds the panels: variables, links, annotations and the grid."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -12,10 +12,10 @@ from grafana_foundation_sdk.models import dashboard as models
 
 from vllm_probe.bundle.dashboards import style
 from vllm_probe.bundle.dashboards.panels import DATASOURCE, Panel
-from vllm_probe.bundle.dashboards.scope import Labels, Scope
+from vllm_probe.bundle.dashboards.scope import Scope
 from vllm_probe.bundle.links import Dashboard
-from vllm_probe.bundle.promql import select
-from vllm_probe.metrics import catalogue as m
+from vllm_probe.bundle.promql import full_name, select
+from vllm_probe.config.model import Config
 
 NAMES = {
     Dashboard.OVERVIEW: "Overview",
@@ -26,8 +26,12 @@ NAMES = {
     Dashboard.OBJECTIVE: "Did we meet it?",
 }
 _COLUMNS = 24
-_MEMORY = "30m"
+_LATELY = "last_over_time(pool_setting[30m] offset $__interval)"
 """A worker may take this long to come back with other settings."""
+_NEW_SETTINGS = f"""group by (pool, setting, value) (pool_setting
+    unless on (pool, setting, value) (pool_setting offset $__interval or on (pool, setting) {_LATELY})
+    and on (pool, setting) {_LATELY})"""
+"""A value that no worker of the pool had a step ago. A setting that is first learnt is no change."""
 
 
 class Line:
@@ -40,7 +44,7 @@ class Line:
 
 def per_probe(height: int, panel: Panel) -> Line:
     """Grafana draws one copy for each chosen probe, so a new probe needs no new panel."""
-    return Line(height, panel.repeat("probe").max_per_row(3))
+    return Line(height, lambda s: panel(s).repeat("probe").max_per_row(3))
 
 
 @dataclass(frozen=True)
@@ -51,39 +55,38 @@ class Section:
     repeat: str = ""
 
 
-@dataclass(frozen=True)
-class Page:
-    uid: Dashboard
-    question: str
-    lines: Sequence[Line | Section]
-    is_long_term: bool = False
-    """It opens on 30 days, so it does not refresh, and marks that read every worker start switched off."""
+class Layout:
+    def __init__(self, uid: Dashboard, question: str, *lines: Line | Section):
+        self.uid, self.question, self.lines = uid, question, lines
+        self.is_long_term = uid is Dashboard.OBJECTIVE
+        """It opens on 30 days, so it does not refresh, and its marks, which read every worker, are off."""
 
 
-def assemble(s: Scope, page: Page) -> dict[str, Any]:
+def assemble(config: Config, layout: Layout) -> dict[str, Any]:
+    s, own = Scope(config), ("job", "instance") if layout.uid is Dashboard.EXPORTER else ()
     source = builders.DatasourceVariable("datasource").label("Data source").type("prometheus")
     # Without it, Grafana takes the first data source by name.
     default = models.VariableOption(text="default", value="default")
     board = (
-        builders.Dashboard(f"vLLM probe: {NAMES[page.uid]}")
-        .uid(page.uid)
-        .description(page.question)
+        builders.Dashboard(f"vLLM probe: {NAMES[layout.uid]}")
+        .uid(layout.uid)
+        .description(layout.question)
         .tags(["vllm-probe"])
         .readonly()
         .tooltip(models.DashboardCursorSync.CROSSHAIR)
-        .time("now-30d" if page.is_long_term else "now-1h", "now")
-        .refresh("" if page.is_long_term else "1m")
+        .time("now-30d" if layout.is_long_term else "now-1h", "now")
+        .refresh("" if layout.is_long_term else "1m")
         .with_variable(source.current(default))
     )
-    for variable in _variables(s, page.uid):
+    for variable in _variables(s, layout.uid, own):
         board.with_variable(variable)
-    for annotation in _annotations(s, page.uid):
-        board.annotation(annotation.enable(not page.is_long_term))
+    for annotation in _annotations(s, layout.uid):
+        board.annotation(annotation.enable(not layout.is_long_term))
     for uid, name in NAMES.items():
-        if uid != page.uid:
+        if uid != layout.uid:
             link = builders.DashboardLink(name).url(f"/d/{uid}").icon("dashboard")
             board.link(link.include_vars(True).keep_time(True))
-    _lay_out(board, page.lines)
+    _lay_out(Scope(config, own), board, layout.lines)
 
     model: dict[str, Any] = json.loads(JSONEncoder().encode(board.build()))
     # The SDK always tucks links and annotation switches away in a menu.
@@ -92,7 +95,7 @@ def assemble(s: Scope, page: Page) -> dict[str, Any]:
     return model
 
 
-def _lay_out(board: builders.Dashboard, lines: Sequence[Line | Section]) -> None:
+def _lay_out(s: Scope, board: builders.Dashboard, lines: Sequence[Line | Section]) -> None:
     ids, y = count(1), 0
     folded: builders.Row | None = None
     for line in lines:
@@ -104,34 +107,31 @@ def _lay_out(board: builders.Dashboard, lines: Sequence[Line | Section]) -> None
             continue
         x = 0
         for panel, width in line.panels:
-            panel.id(next(ids)).grid_pos(models.GridPos(line.height, width, x, y))
-            (folded or board).with_panel(panel)
+            place = models.GridPos(line.height, width, x, y)
+            (folded or board).with_panel(panel(s).id(next(ids)).grid_pos(place))
             x += width
         y += line.height
 
 
-def _variables(s: Scope, uid: Dashboard) -> list[builders.QueryVariable]:
-    def of_exporter(*earlier: str) -> str:
-        return select(m.BUILD_INFO.name, *s.matchers(*earlier, grouped=False))
+def _variables(s: Scope, uid: Dashboard, own: Sequence[str]) -> list[builders.QueryVariable]:
+    def of_exporter(label: str, *earlier: str) -> builders.QueryVariable:
+        return _variable(label, select(full_name("build_info"), *s.matchers(*earlier)))
 
-    # A grouping label may be missing from the series, as an external label is; `.*` lets those through.
-    variables = [
-        _variable(label, of_exporter(*s.groups[:index])).all_value(".*")
-        for index, label in enumerate(s.groups)
-    ]
-    probe = _variable("probe", s.select(m.INTERVAL, ignore=["probe"]))
+    probe = _variable("probe", s.query("interval_seconds{probe=*}"))
     if uid is Dashboard.ENGINE:
         probe.hide(models.VariableHide.HIDE_VARIABLE)  # Unused there, but passed on by its links.
-    variables += [
-        _variable("pool", s.select(m.WORKERS, ignore=["pool"])),
+    return [
+        # A grouping label may be missing from the series, as an external label is; `.*` lets those through.
+        *(of_exporter(label, *s.groups[:index]).all_value(".*") for index, label in enumerate(s.groups)),
+        _variable("pool", s.query("workers{pool=*}")),
         probe,
-        _variable("worker", s.select(m.WORKER_STATE, 'state="ready"', ignore=["worker"])),
+        _variable("worker", s.query('worker_state{worker=*, state="ready"}')),
+        *(
+            of_exporter(label, *s.groups, *own[:index])
+            for index, label in enumerate(own)
+            if label not in s.groups
+        ),
     ]
-    if uid is Dashboard.EXPORTER:
-        for name, earlier in (("job", ()), ("instance", ("job",))):
-            if name not in s.groups:
-                variables.append(_variable(name, of_exporter(*s.groups, *earlier)))
-    return variables
 
 
 def _variable(label: str, series: str) -> builders.QueryVariable:
@@ -151,33 +151,16 @@ def _variable(label: str, series: str) -> builders.QueryVariable:
     )
 
 
-def _annotations(s: Scope, uid: Dashboard) -> list[builders.AnnotationQuery]:
-    def annotation(name: str, colour: str, expression: str, title: str) -> builders.AnnotationQuery:
-        marks = builders.AnnotationQuery().name(name).datasource(DATASOURCE).icon_color(colour)
-        return marks.expr(expression).title_format(title).step(s.bar_step)
+def _annotations(s: Scope, uid: Dashboard) -> Iterator[builders.AnnotationQuery]:
+    def marks(name: str, colour: str, query: str, title: str) -> builders.AnnotationQuery:
+        found = builders.AnnotationQuery().name(name).datasource(DATASOURCE).icon_color(colour)
+        return found.expr(s.query(query)).title_format(s.legend(title)).step(s.steps["coarse"])
 
-    def starts(name: str, colour: str, series: str, by: Labels, title: str) -> builders.AnnotationQuery:
-        # The value is the time, so the mark is exact and a pod that replaces another gets one too.
-        expression = f"max by {by} ({series}) * 1000 > $__from"
-        return annotation(name, colour, expression, title).use_value_for_time(True)
-
-    changed = s.pool_legend + ": {{setting}} is now {{value}}"
-    annotations = [
-        starts("Restarts", style.TEAL, s.select(m.NATIVE_START), s.worker, f"{s.worker_legend} started"),
-        annotation("Version or settings", style.PINK, _new_settings(s), changed),
-    ]
+    # The value is the time, so the mark is exact and a pod that replaces another gets one too.
+    workers = "max by (pool, worker) (native_start_timestamp_seconds) * 1000 > $__from"
+    yield marks("Restarts", style.TEAL, workers, "{{worker}} ({{pool}}) started").use_value_for_time(True)
+    yield marks("Version or settings", style.PINK, _NEW_SETTINGS, "{{pool}}: {{setting}} is now {{value}}")
     if uid is Dashboard.EXPORTER:
+        exporters = "max by (instance) (start_timestamp_seconds) * 1000 > $__from"
         title = "The exporter at {{instance}} started"
-        annotations.append(
-            starts("Exporter starts", style.PURPLE, s.select(m.START), Labels(["instance"]), title)
-        )
-    return annotations
-
-
-def _new_settings(s: Scope) -> str:
-    """A value that no worker of the pool had a step ago. A setting that is first learnt is no change."""
-    setting, now = s.pool.plus("setting"), s.select(m.POOL_SETTING)
-    value = setting.plus("value")
-    lately = f"last_over_time({now}[{_MEMORY}] offset $__interval)"
-    before = f"({now} offset $__interval or on {setting} {lately})"
-    return f"group by {value} ({now} unless on {value} {before} and on {setting} {lately})"
+        yield marks("Exporter starts", style.PURPLE, exporters, title).use_value_for_time(True)

@@ -1,14 +1,10 @@
 """Pod spread's comparison of a pool's groups, such as a canary and the stable pods."""
 
-from collections.abc import Callable
-
 from vllm_probe.bundle.dashboards import style
 from vllm_probe.bundle.dashboards.frame import Line, Section
-from vllm_probe.bundle.dashboards.panels import Panel, Series, graph
+from vllm_probe.bundle.dashboards.panels import Drawn, Panel, Series, graph
 from vllm_probe.bundle.dashboards.scope import Scope
-from vllm_probe.bundle.dashboards.tables import Column, pool_columns, table
-from vllm_probe.metrics import catalogue as m
-from vllm_probe.metrics.family import Family
+from vllm_probe.bundle.dashboards.tables import POOL_COLUMN, PROBE_COLUMN, Column, table
 
 UNGROUPED = "(none)"
 
@@ -20,107 +16,72 @@ _WHO = (
     f"It covers all workers of each pool that has a group; those without one are in {UNGROUPED}. "
     "A busier group is slower too, so see the pods' load above before blaming a version."
 )
-_PACE = "The median of the group's pods' times between tokens, on the probe that pods are compared by."
-_FIRST = "The median of the group's pods' own p95s of first content."
-_GOOD = "The mean of the group's pods' shares of probes that were valid and within budget."
-_SIZE = "How far a rollout has come. Pods that are not Ready are not counted."
+_OF_PACE = "The median of the group's pods' times between tokens, on the probe that pods are compared by."
+_OF_FIRST = "The median of the group's pods' own p95s of first content."
+_OF_GOOD = "The mean of the group's pods' shares of probes that were valid and within budget."
+_OF_SIZE = "How far a rollout has come. Pods that are not Ready are not counted."
+
+# In these, GROUP is the scope's label, and MEMBERS has one series for each worker, even with two exporters.
+_JOIN = "* on (pool, worker) group_left (GROUP) MEMBERS"
+_PACE = (
+    f"quantile by (pool, probe, basis, GROUP) (0.5, peer_inter_token_seconds{{worker=*, probe=*}} {_JOIN})"
+)
+_FIRST = f"quantile by (pool, probe, GROUP) (0.5, first_content_p95_seconds{{worker=*}} {_JOIN})"
+_GOOD = f"avg by (pool, probe, GROUP) (goodput_ratio{{worker=*}} {_JOIN})"
+_SIZE = "count by (pool, GROUP) (MEMBERS)"
+_EVERYONE = f"""label_replace(topk by (pool, worker) (1, worker_info{{worker=*}}
+    and on (pool) worker_info{{worker=*, GROUP!=""}}), "GROUP", "{UNGROUPED}", "GROUP", "")"""
+_SMALLEST = """topk by (pool, worker) (1, worker_info{worker=*} and on (pool, GROUP)
+    bottomk by (pool) (1, count by (pool, GROUP) (worker_info{worker=*, GROUP!=""} @ end())))"""
+"""Those of each pool's smallest group at the end of the time range, which a canary is."""
 
 
-def lines(s: Scope) -> list[Line | Section]:
-    return [
-        Section("Groups: a canary beside the rest of its pool"),
-        Line(8, _table(s)),
-        Line(
-            8,
-            _graph(s, "Time between tokens, by group", _PACE, "s", _pace),
-            _graph(s, "First content, by group", _FIRST, "s", _first),
-        ),
-        Line(
-            8,
-            _graph(s, "Good answers, by group", _GOOD, "percentunit", _good),
-            _graph(s, "Workers, by group", _SIZE, "none", _size).decimals(0),
-        ),
-    ]
+def _of(s: Scope, query: str, members: str = _EVERYONE) -> str:
+    return query.replace("MEMBERS", members).replace("GROUP", s.group_label)
 
 
-def _label(s: Scope) -> str:
-    """Prometheus renames our label when the scrape has one of the same name."""
-    return "exported_group" if any(one.startswith("group=") for one in s.matchers()) else "group"
-
-
-def _info(s: Scope, *extra: str) -> str:
-    return s.select(m.WORKER_INFO, *extra, ignore=["worker"])
-
-
-def _grouped(s: Scope) -> str:
-    return _info(s, f'{_label(s)}!=""')
-
-
-def _everyone(s: Scope) -> str:
-    """One series for each worker, even while two exporters report it."""
-    one_each = f"topk by {s.worker} (1, {_info(s)} and on {s.pool} {_grouped(s)})"
-    return f'label_replace({one_each}, "{_label(s)}", "{UNGROUPED}", "{_label(s)}", "")'
-
-
-def _smallest(s: Scope) -> str:
-    """Those of each pool's smallest group at the end of the time range, which a canary is."""
-    by = s.pool.plus(_label(s))
-    group = f"bottomk by {s.pool} (1, count by {by} ({_grouped(s)} @ end()))"
-    return f"topk by {s.worker} (1, {_info(s)} and on {by} {group})"
-
-
-def _joined(s: Scope, family: Family, members: str, *ignore: str) -> str:
-    return (
-        f"{s.select(family, ignore=['worker', *ignore])} * on {s.worker} group_left ({_label(s)}) {members}"
-    )
-
-
-def _pace(s: Scope, members: str) -> str:
-    """The exporter chooses the probe, so the variable must not hide it."""
-    own = _joined(s, m.PEER_INTER_TOKEN, members, "probe")
-    return f"quantile by {s.probe.plus('basis', _label(s))} (0.5, {own})"
-
-
-def _first(s: Scope, members: str) -> str:
-    return f"quantile by {s.probe.plus(_label(s))} (0.5, {_joined(s, m.FIRST_CONTENT_P95, members)})"
-
-
-def _good(s: Scope, members: str) -> str:
-    return f"avg by {s.probe.plus(_label(s))} ({_joined(s, m.GOODPUT_RATIO, members)})"
-
-
-def _size(s: Scope, members: str) -> str:
-    return f"count by {s.pool.plus(_label(s))} ({members})"
-
-
-def _table(s: Scope) -> Panel:
-    everyone = _everyone(s)
+def _table(s: Scope) -> Drawn:
     return table(
         "Groups, probe by probe",
-        f"{_WHO}\n\n- **Between tokens**: {_PACE}\n- **First content**: {_FIRST}\n- **Good**: {_GOOD}",
-        *pool_columns(s),
-        Column("Probe", label="probe"),
-        Column("Worker group", label=_label(s)),
-        Column("Between tokens", _pace(s, everyone), unit="s"),
-        Column("Per", _pace(s, everyone), "basis"),
-        Column("First content", _first(s, everyone), unit="s"),
-        Column("Good", _good(s, everyone), unit="percentunit", decimals=1),
-        Column("Workers", _size(s, everyone)),  # merged last, so that it reaches each probe's row
+        f"{_WHO}\n\n- **Between tokens**: {_OF_PACE}\n- **First content**: {_OF_FIRST}\n"
+        f"- **Good**: {_OF_GOOD}",
+        POOL_COLUMN,
+        PROBE_COLUMN,
+        Column("Worker group", label=s.group_label),
+        Column("Between tokens", _of(s, _PACE), "s"),
+        Column("Per", _of(s, _PACE), label="basis"),
+        Column("First content", _of(s, _FIRST), "s"),
+        Column("Good", _of(s, _GOOD), style.PERCENT, decimals=1),
+        Column("Workers", _of(s, _SIZE)),  # merged last, so that it reaches each probe's row
         sort=("Pool", "Probe", "Worker group"),
         descending=False,
         empty=_NO_GROUPS,
-    )
+    )(s)
 
 
-def _graph(s: Scope, title: str, description: str, unit: str, figure: Callable[[Scope, str], str]) -> Panel:
-    legend = f"{{{{{_label(s)}}}}} ({s.pool_legend if figure is _size else s.probe_legend})"
-    return graph(
-        s,
-        title,
+def _graph(title: str, description: str, unit: str, query: str) -> Panel:
+    legend = "{{GROUP}} ({{pool}})" if query is _SIZE else "{{GROUP}} ({{pool}} {{probe}})"
+    return lambda s: graph(
+        f"{title}, by group",
         f"{description} The group that is now the smallest is drawn pink. {_WHO}",
         unit,
-        Series(figure(s, _everyone(s)), legend),
-        Series(figure(s, _smallest(s)), f"smallest: {legend}", style.PINK),
+        Series(_of(s, query), _of(s, legend)),
+        Series(_of(s, query, _SMALLEST), f"smallest: {_of(s, legend)}", style.PINK),
+        decimals=0 if query is _SIZE else None,
         empty=_NO_GROUPS,
-        step=s.bar_step,
-    )
+        step="coarse",
+    )(s)
+
+
+LINES: list[Line | Section] = [
+    Section("Groups: a canary beside the rest of its pool"),
+    Line(8, _table),
+    Line(
+        8,
+        _graph("Time between tokens", _OF_PACE, "s", _PACE),
+        _graph("First content", _OF_FIRST, "s", _FIRST),
+    ),
+    Line(
+        8, _graph("Good answers", _OF_GOOD, style.PERCENT, _GOOD), _graph("Workers", _OF_SIZE, "none", _SIZE)
+    ),
+]

@@ -8,34 +8,19 @@ from grafana_foundation_sdk.builders import common, stat
 from grafana_foundation_sdk.models import common as options
 
 from vllm_probe.bundle.dashboards import style
-from vllm_probe.bundle.dashboards.panels import Series, tile, transformed
-from vllm_probe.bundle.dashboards.scope import SHARED_VARIABLES, Labels, Scope
+from vllm_probe.bundle.dashboards.panels import Series, declared, tile, transformed
+from vllm_probe.bundle.dashboards.scope import Scope
+from vllm_probe.bundle.dashboards.style import BAD, GOOD, GREY, WARN
 from vllm_probe.bundle.dashboards.tables import Column
-from vllm_probe.bundle.promql import one_of, select
-from vllm_probe.metrics import catalogue as m
-from vllm_probe.metrics.family import Family
+from vllm_probe.bundle.promql import equals, one_of, select
 from vllm_probe.policy import Health
 
-READY = 'state="ready"'
+POD = "{{worker}} ({{pool}})"
+"""A worker's name is unique only within its pool."""
+READY = 'worker_state{state="ready"}'
+"""Every listed worker has this series, which is 1 while it is ready."""
 REMEMBERED = "6h"
 """For how long an exporter that is down is still missed, as in the alert on its absence."""
-
-HEALTH_COLOURS = {
-    Health.UNREADY: style.BAD,
-    Health.FAILING: style.BAD,
-    Health.SLOW: style.WARN,
-    Health.UNKNOWN: style.GREY,
-    Health.WAITING: style.GREY,
-    Health.SLEEPING: style.GREY,
-    Health.PAUSED: style.GREY,
-    Health.GOOD: style.GOOD,
-}
-HEALTH_MEANINGS = (
-    "Health is the exporter's verdict. **unknown**: a budget cannot be measured on the worker's answers. "
-    "**waiting**: no recent results. **paused**: taken out for maintenance, and not probed. "
-    "**no verdict**: its exporter needs an upgrade. **gone**: it has left "
-    "discovery, is a pod that is no longer Ready, or its exporter is down."
-)
 
 
 @dataclass(frozen=True)
@@ -56,84 +41,81 @@ def texts(states: Sequence[State]) -> style.Texts:
     return {rank: (state.text, state.colour) for rank, state in ranked(states).items()}
 
 
-def column(title: str, states: Sequence[State], by: Labels, width: int) -> Column:
-    ranks = tuple(f"{rank} * group by {by} ({state.when})" for rank, state in ranked(states).items())
+def column(title: str, *states: State, width: int) -> Column:
+    ranks = tuple(f"{rank} * group by (...) ({state.when})" for rank, state in ranked(states).items())
     return Column(title, ranks, texts=texts(states), width=width)
 
 
-def headline(title: str, description: str, *states: State, otherwise: str) -> stat.Panel:
+@declared
+def headline(s: Scope, title: str, description: str, *states: State, otherwise: str) -> stat.Panel:
     """A dashboard's answer: the legend of the highest-ranked query that has a series."""
-    states = (*states, State(otherwise, style.GREY, "vector(1)"))
+    states = (*states, State(otherwise, GREY, "vector(1)"))
     series = []
     # Grafana's reduce takes its column types from the first query, so that one must always have a series.
     for rank, state in reversed(ranked(states).items()):
-        legend = state.sentence or state.text
-        named = Labels(re.findall(r"\{\{(\w+)\}\}", legend))
-        holds = f"group by {named} (topk(1, {state.when}))" if named else f"group({state.when})"
+        named = ", ".join(re.findall(r"\{\{(\w+)\}\}", legend := state.sentence or state.text))
+        holds = f"group by ({named}) (topk(1, {state.when}))" if named else f"group({state.when})"
         series.append(Series(f"{rank} * {holds}", legend))
     panel = (
-        tile(title, description, "none", *series)
+        tile(title, description, "none", *series)(s)
         .mappings(style.mappings(texts(states)))
-        .thresholds(style.thresholds((), style.GREY))
+        .thresholds(style.thresholds((), GREY))
         .color_mode(options.BigValueColorMode.BACKGROUND_SOLID)
         .text_mode(options.BigValueTextMode.NAME)
         .text(common.VizTextDisplayOptions().value_size(22))
         .reduce_options(common.ReduceDataOptions().values(True).calcs([]))
     )
-    return transformed(
-        panel,
-        ("reduce", {"reducers": ["max"]}),
-        ("sortBy", {"sort": [{"field": "Max", "desc": True}]}),
-        ("limit", {"limitField": 1}),
-    )
+    highest_first = "sortBy", {"sort": [{"field": "Max", "desc": True}]}
+    return transformed(panel, ("reduce", {"reducers": ["max"]}), highest_first, ("limit", {"limitField": 1}))
 
 
-def health_is(s: Scope, *healths: Health) -> str:
-    matcher = one_of("health", healths) if healths[1:] else f'health="{healths[0]}"'
-    return f"{s.select(m.WORKER_HEALTH, matcher)} == 1"
+def health_is(*healths: Health) -> str:
+    matcher = one_of("health", healths) if healths[1:] else equals("health", healths[0])
+    return f"worker_health{{{matcher}}} == 1"
 
 
-def healths(s: Scope) -> list[State]:
-    return [State(str(health), colour, health_is(s, health)) for health, colour in HEALTH_COLOURS.items()]
+_HEALTH_COLOURS = {Health.UNREADY: BAD, Health.FAILING: BAD, Health.SLOW: WARN, Health.GOOD: GOOD}
+HEALTHS: dict[Health, State] = {
+    health: State(health, _HEALTH_COLOURS.get(health, GREY), health_is(health))
+    for health in Health
+    if health is not Health.OFF
+}
+HEALTH_COLUMN = column(
+    "Health",
+    *HEALTHS.values(),
+    State("no verdict", GREY, READY),
+    State("gone", GREY, f"last_over_time({READY}[5m])"),
+    width=90,
+)
+HEALTH_MEANINGS = (
+    "Health is the exporter's verdict. **unknown**: a budget cannot be measured on the worker's answers. "
+    "**waiting**: no recent results. **paused**: taken out for maintenance, and not probed. "
+    "**no verdict**: its exporter needs an upgrade. **gone**: it has left "
+    "discovery, is a pod that is no longer Ready, or its exporter is down."
+)
+NOT_ANSWERING = State(
+    "failing or unready", BAD, health_is(Health.UNREADY, Health.FAILING), POD + " is {{health}}"
+)
+
+_SHARDS = "count by (job, shards) (group by (job, shards, shard) (shard_info{instance=*}))"
+MISSING_SHARDS = f'({_SHARDS} unless count_values by (job) ("shards", {_SHARDS}))'
+"""Of whole jobs. `count_values` makes a label to match with `shards`."""
 
 
-def health_column(s: Scope) -> Column:
-    listed = s.select(m.WORKER_STATE, READY)
-    unjudged = State("no verdict", style.GREY, listed)
-    gone = State("gone", style.GREY, f"last_over_time({listed}[5m])")
-    return column("Health", [*healths(s), unjudged, gone], s.worker, width=90)
-
-
-def not_answering(s: Scope) -> State:
-    when = health_is(s, Health.UNREADY, Health.FAILING)
-    return State("failing or unready", style.BAD, when, s.worker_legend + " is {{health}}")
-
-
-def missing_shards(s: Scope, *variables: str) -> str:
-    """Of whole jobs. `count_values` makes a label to match with `shards`."""
-    job = s.groups.plus("job")
-    shards = select(m.SHARD_INFO.name, *s.matchers(*s.groups, *variables, grouped=False))
-    found = f"count by {job.plus('shards')} (group by {job.plus('shards', 'shard')} ({shards}))"
-    return f'({found} unless count_values by {job} ("shards", {found}))'
-
-
-def blind_spots(s: Scope, family: Family = m.MIN_WORKERS) -> list[State]:
-    """The series of a pool's `family` while some of its workers go unjudged through an exporter's fault."""
-    pools, rows, job = s.select(m.MIN_WORKERS), s.select(family), s.groups.plus("job")
-    down = f"last_over_time({pools}[{REMEMBERED}]) and on {s.exporter} {select('up', *s.matchers())} == 0"
-    old = f"{pools} unless on {s.exporter} {s.select(m.VERDICTS_INFO)}"
+def blind_spots(rows: str = "min_workers") -> list[State]:
+    """A pool's series of the metric `rows`, while some of its workers go unjudged by an exporter's fault."""
+    outdated = "min_workers unless on (job, instance) verdicts_info"
     faults = {
-        "a shard is missing": f"{rows} and on {job} {missing_shards(s)}",
-        "probing has stopped": f"{rows} and on {s.exporter} {s.select(m.TIMING_UP)} == 0",
-        "the exporter needs an upgrade": f"{rows} and on {s.pool} ({old})",
+        "a shard is missing": f"{rows} and on (job) {MISSING_SHARDS}",
+        "probing has stopped": f"{rows} and on (job, instance) timing_up == 0",
+        "the exporter needs an upgrade": f"{rows} and on (pool) ({outdated})",
     }
-    if family is m.MIN_WORKERS:  # No other family has series that outlast their exporter.
-        faults = {"an exporter is down": f"{down} unless on {s.pool} {pools}", **faults}
-    return [State("Unknown", style.WARN, when, f"Unknown: {fault}") for fault, when in faults.items()]
+    if rows == "min_workers":  # No other metric is looked up after its exporter has gone.
+        down = f"last_over_time(min_workers[{REMEMBERED}]) and on (job, instance) up == 0"
+        faults = {"an exporter is down": f"{down} unless on (pool) min_workers", **faults}
+    return [State("Unknown", WARN, when, f"Unknown: {fault}") for fault, when in faults.items()]
 
 
-def firing(s: Scope, *extra: str, names: str = ".+") -> str:
-    # An alert without the label, such as one on the exporter itself, concerns every choice.
-    chosen = (f'{name}=~"${name}|"' for name in (*s.groups, *SHARED_VARIABLES))
-    ours = f'alertname=~"VllmProbe{names}"', 'alertstate="firing"'
-    return select("ALERTS", *ours, *extra, *s.matchers(grouped=False), *chosen)
+def firing(names: str = ".+", **labels: str) -> str:
+    more = (equals(*pair) for pair in labels.items())
+    return select("ALERTS", f'alertname=~"VllmProbe{names}"', 'alertstate="firing"', *more)

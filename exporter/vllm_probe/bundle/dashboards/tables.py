@@ -3,90 +3,80 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from string import ascii_uppercase
-from typing import TypeVar
 
 from grafana_foundation_sdk.builders import common, dashboard, xychart
-from grafana_foundation_sdk.builders import table as builders
+from grafana_foundation_sdk.builders.table import Panel as Table
 from grafana_foundation_sdk.models.common import TableCellHeight, TooltipDisplayMode
 from grafana_foundation_sdk.models.dashboard import FieldColorModeId
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 from grafana_foundation_sdk.models.xychart import SeriesMapping, XYShowMode
 
 from vllm_probe.bundle.dashboards import style
-from vllm_probe.bundle.dashboards.panels import BLANK, DAY, NO_PROBES, described, query, transformed
+from vllm_probe.bundle.dashboards.panels import NO_PROBES, D, declared, described, target, transformed
 from vllm_probe.bundle.dashboards.scope import Scope
+from vllm_probe.bundle.dashboards.style import BLANK
+from vllm_probe.bundle.figures import Formula
 from vllm_probe.bundle.links import Dashboard
 
-_P = TypeVar("_P", builders.Panel, xychart.Panel)
 _MOST_DAYS = 1000
 
 
 @dataclass(frozen=True)
 class Column:
     title: str
-    expression: str | tuple[str, ...] = ()
-    """Of several, a row shows the highest value."""
-    label: str = ""
-    """Shows this label, of `expression` or of another column's, in place of a value."""
+    query: str | tuple[str, ...] = ()
+    """In it, `...` stands for the table's `by`. Of several, a row shows the highest value."""
     unit: str = "none"
     decimals: int | None = None
+    label: str = ""
+    """Shows this label, of `query` or of another column's, in place of a value."""
     texts: style.Texts = field(default_factory=dict)
     colour: str = ""
     """Of every value that is not among the `texts`."""
     width: int | None = None
     blank: str = BLANK
     """Stands for a missing value."""
-    link: tuple[str, str] | None = None
-    """A title and an address."""
+    link: Dashboard | None = None
 
-    @property
-    def expressions(self) -> tuple[str, ...]:
-        return (self.expression,) if isinstance(self.expression, str) else self.expression
+    def queries(self, by: str) -> list[str]:
+        return [Formula(one).by(by) for one in ([self.query] if isinstance(self.query, str) else self.query)]
 
 
-def pool_columns(s: Scope, link: tuple[str, str] | None = None) -> list[Column]:
-    groups = [Column(label.capitalize(), label=label) for label in s.groups]
-    return [*groups, Column("Pool", label="pool", link=link)]
+POOL_COLUMN, PROBE_COLUMN = Column("Pool", label="pool"), Column("Probe", label="probe")
+MEASURE_COLUMN = Column("Measure", label="budget")
+WORKER_COLUMN = Column("Worker", label="worker", link=Dashboard.WORKER, width=330)
+"""Wide enough for a Deployment's pods, whose names differ only at the end."""
 
 
-def worker_columns(s: Scope, width: int = 330) -> list[Column]:
-    """Wide enough for a Deployment's pods, whose names differ only at the end."""
-    link = ("Open worker", s.row_link(Dashboard.WORKER, "pool", "worker"))
-    return [Column("Worker", label="worker", link=link, width=width), *pool_columns(s)]
-
-
+@declared
 def table(
+    s: Scope,
     title: str,
     description: str,
     *columns: Column,
+    by: str = "pool, worker",
     sort: Sequence[str],
     descending: bool = True,
+    daily: bool = False,
     empty: str = NO_PROBES,
-) -> builders.Panel:
-    """Ordered by the columns titled in `sort`. A row without a value in the first is left out."""
-    return _joined(_table(title, description, empty), columns, sort, descending=descending)
+) -> Table:
+    """Ordered by the columns titled in `sort`. A row without a value in the first is left out.
+
+    With `daily`, its queries run once for each day of the time range, which is the first column.
+    """
+    panel = described(Table(), title, description, "none", empty)
+    panel.cell_height(TableCellHeight.SM).min_width(70).thresholds(style.thresholds())
+    groups = [Column(label.capitalize(), label=label) for label in s.groups]
+    shown = [one for column in columns for one in (*(groups if column.label == "pool" else ()), column)]
+    if daily:
+        shown.insert(0, Column("Day", label="Time", unit="time:ddd YYYY-MM-DD", width=135))
+        panel.max_data_points(_MOST_DAYS)
+    return _joined(s, panel, shown, by, sort, descending=descending, daily=daily)
 
 
-def daily_table(
-    title: str, description: str, *columns: Column, sort: Sequence[str], empty: str
-) -> builders.Panel:
-    """Its queries run once for each day of the time range, which is the first column."""
-    day = Column("Day", label="Time", unit="time:ddd YYYY-MM-DD", width=135)
-    panel = _table(title, description, empty).max_data_points(_MOST_DAYS)
-    return _joined(panel, (day, *columns), sort, descending=True, step=DAY)
-
-
-def _table(title: str, description: str, empty: str) -> builders.Panel:
-    return (
-        described(builders.Panel(), title, description, "none", empty)
-        .cell_height(TableCellHeight.SM)
-        .min_width(70)
-        .thresholds(style.thresholds(()))
-    )
-
-
-def scatter(title: str, description: str, x: Column, y: Column, *names: Column, empty: str) -> xychart.Panel:
-    """A dot for each row that has an `x`. Its tooltip shows the `names`."""
+@declared
+def scatter(s: Scope, title: str, description: str, x: Column, y: Column, *, empty: str) -> xychart.Panel:
+    """A dot for each pod that has an `x`."""
     panel = (
         described(xychart.Panel(), title, description, "none", empty)
         .mapping(SeriesMapping.AUTO)  # The first number is across, and the second is up.
@@ -102,32 +92,38 @@ def scatter(title: str, description: str, x: Column, y: Column, *names: Column, 
     panel.build().plugin_version = "12.0.0"
     for axis in (x, y):
         panel.override_by_name(axis.title, style.properties({"custom.axisLabel": axis.title}))
-    return _joined(panel, (x, y, *names), (x.title,), descending=False)
+    columns = x, y, Column("Pod", label="worker"), POOL_COLUMN
+    return _joined(s, panel, columns, "pool, worker", [x.title], descending=False, daily=False)
 
 
 def _joined(
-    panel: _P, columns: Sequence[Column], sort: Sequence[str], *, descending: bool, step: str = ""
-) -> _P:
-    expressions = list(dict.fromkeys(one for column in columns for one in column.expressions))
-
-    def value_of(expression: str) -> str:
-        return f"Value #{ascii_uppercase[expressions.index(expression)]}" if expressions[1:] else "Value"
-
-    for index, expression in enumerate(expressions):
-        target = query(index, expression).format(PromQueryFormat.TABLE)
-        panel.with_target(target.interval(step).range() if step else target.instant())
+    s: Scope,
+    panel: D,
+    columns: Sequence[Column],
+    by: str,
+    sort: Sequence[str],
+    *,
+    descending: bool,
+    daily: bool,
+) -> D:
+    queries = list(dict.fromkeys(one for column in columns for one in column.queries(by)))
+    values = {
+        one: f"Value #{ascii_uppercase[index]}" if queries[1:] else "Value"
+        for index, one in enumerate(queries)
+    }
+    for index, query in enumerate(queries):
+        rows = target(s, index, query).format(PromQueryFormat.TABLE)
+        panel.with_target(rows.interval(s.steps["day"]).range() if daily else rows.instant())
     transformed(panel, ("merge", {}))
 
     fields = {}
     for column in columns:
-        values = [value_of(one) for one in column.expressions]
-        if len(values) > 1:
-            fields[column.title] = column.title
-            highest = {"mode": "reduceRow", "reduce": {"reducer": "max", "include": values}}
+        own = [values[one] for one in column.queries(by)]
+        fields[column.title] = column.title if own[1:] else column.label or own[0]
+        if own[1:]:
+            highest = {"mode": "reduceRow", "reduce": {"reducer": "max", "include": own}}
             transformed(panel, ("calculateField", {**highest, "alias": column.title}))
-        else:
-            fields[column.title] = column.label or values[0]
-        panel.override_by_name(column.title, style.properties(_look(column)))
+        panel.override_by_name(column.title, style.properties(_look(s, column)))
 
     names = list(fields.values())
     unranked = {"fieldName": fields[sort[0]], "config": {"id": "isNull", "options": {}}}
@@ -145,10 +141,10 @@ def _joined(
     )
 
 
-def _look(column: Column) -> dict[str, object]:
+def _look(s: Scope, column: Column) -> style.Look:
     # With a numeric unit, Grafana would show the version 0.10 as 0.1.
     unit = "string" if column.label and column.unit == "none" else column.unit
-    look: dict[str, object] = {"noValue": BLANK, "unit": unit}
+    look: style.Look = {"noValue": BLANK, "unit": unit}
     if column.decimals is not None:
         look["decimals"] = column.decimals
     if column.texts:
@@ -156,7 +152,7 @@ def _look(column: Column) -> dict[str, object]:
     if column.colour:
         blank = {"match": "null", "result": {"text": BLANK, "color": style.PLAIN}}
         mappings = [*style.mappings(column.texts), {"type": "special", "options": blank}]
-        look |= {"color": style.fixed(column.colour), "mappings": mappings}
+        look |= style.fixed(column.colour) | {"mappings": mappings}
     if column.blank != BLANK:
         missing = {"text": column.blank}
         look["mappings"] = [
@@ -167,5 +163,5 @@ def _look(column: Column) -> dict[str, object]:
     if column.width:
         look["custom.width"] = column.width
     if column.link:
-        look |= {"links": style.link(*column.link), "custom.filterable": True}
+        look |= {"links": s.link(column.link, "__data.fields"), "custom.filterable": True}
     return look

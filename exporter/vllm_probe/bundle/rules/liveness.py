@@ -1,148 +1,95 @@
 """Workers that answer nothing, and pools that have too few."""
 
+from collections.abc import Iterator
+
 from vllm_probe import policy
 from vllm_probe.bundle.links import Dashboard
 from vllm_probe.bundle.rules import annotations as text
-from vllm_probe.bundle.rules.annotations import WHERE, Severity, alert, top
-from vllm_probe.bundle.rules.model import Alert, block, lines
-from vllm_probe.bundle.rules.scope import AWAY, POOL, TARGET, WORKER, Scope
-from vllm_probe.metrics import catalogue as metrics
-
-WORKER_FAILING = "VllmProbeWorkerFailing"
-BELOW_MIN_WORKERS = "VllmProbePoolBelowMinWorkers"
-LONG_PAUSE = "VllmProbeWorkerPausedTooLong"
-ADAPTER_FAILING = "VllmProbeAdapterFailing"
-UNREADY = "VllmProbeWorkersUnready"
-
-_IS_READY = 'state="ready"'
+from vllm_probe.bundle.rules.annotations import WHERE, for_each, page, top, warning
+from vllm_probe.bundle.rules.scope import AWAY, MEMORY, POOL, STEP, WORKER, Rule, Scope
 
 
-def pages(scope: Scope) -> list[Alert]:
-    return [_worker_failing(scope), _below_min_workers(scope)]
-
-
-def _worker_failing(scope: Scope) -> Alert:
-    down = scope.gauge(WORKER, metrics.WORKER_DOWN)
-    # The last verdict stands while the worker's exporter is away, or too young to have its own.
-    listed = lines(
-        scope.joined(2, metrics.WORKER_STATE, _IS_READY),
-        f"or {scope.joined(AWAY, metrics.WORKER_STATE, _IS_READY)}",
-        f"unless {scope.on(TARGET)} {metrics.BUILD_INFO.name} offset {scope.span(1)}",
+def pages(s: Scope) -> Iterator[Rule]:
+    why = top("worker_failure_reason", " Reason: {{.Labels.reason}}.")
+    why += top("worker_likely_cause", " Likely cause: {{.Labels.cause}}.")
+    settled = s.seconds(policy.VERDICT_MEMORY)
+    yield page(
+        s,
+        "VllmProbeWorkerFailing",
+        "A worker fails every probe.",
+        f"{WHERE} gives no valid answer to any probe."
+        + text.with_lookups(s, POOL, why, optional=("worker",)),
+        # The last verdict stands while the worker's exporter is away, or too young to have its own.
+        when=f"""(max by (pool, worker) (worker_down)
+            or min by (pool, worker) (last_over_time(worker_down[{MEMORY}]))
+            and on (pool, worker) ((
+              last_over_time(worker_state{{*, state="ready"}}[2W])
+              or last_over_time(worker_state{{*, state="ready"}}[{AWAY}])
+              unless on (job, instance) build_info{{*}} offset 1W
+            ) unless on (job, instance) time() - start_timestamp_seconds{{*}} > {settled:g})) == 1""",
+        link=Dashboard.WORKER,
+        cause=text.cause(s, WORKER, "worker_likely_cause"),
+        reason=text.top_label(s, WORKER, "worker_failure_reason", "reason"),
     )
-    settled = f"time() - {metrics.START.name} > {scope.seconds(policy.VERDICT_MEMORY):g}"
-    return alert(
-        scope,
-        WORKER_FAILING,
-        Severity.CRITICAL,
-        by=WORKER,
-        when=lines(
-            f"({down}",
-            f"or {scope.remembered(WORKER, metrics.WORKER_DOWN)}",
-            f"and {scope.on(WORKER)} ({block(listed)} unless {scope.on(TARGET)} {settled})",
-            ") == 1",
-        ),
-        wait=0,
-        summary="A worker fails every probe.",
-        description=f"{WHERE} gives no valid answer to any probe."
-        + text.with_lookups(
-            scope,
-            POOL,
-            top(1, metrics.WORKER_FAILURE, " Reason: {{.Labels.reason}}.")
-            + top(1, metrics.WORKER_CAUSE, " Likely cause: {{.Labels.cause}}."),
-            optional=("worker",),
-        ),
-        dashboard=Dashboard.WORKER,
-        more={
-            "cause": text.cause(scope, WORKER, metrics.WORKER_CAUSE),
-            "reason": text.top_label(scope, WORKER, metrics.WORKER_FAILURE, "reason"),
-        },
+    ready = 'count(max by (worker) (worker_state{state="ready"}) == 1) or vector(0)'
+    has, needs = (
+        for_each(s, POOL, ready, "{{.Value}}"),
+        for_each(s, POOL, "max(min_workers)", " and needs {{.Value}}"),
     )
-
-
-def _below_min_workers(scope: Scope) -> Alert:
-    # Each shard once, however often it is scraped, less min_workers.
-    counts = f"{scope.series(metrics.SERVING)} or -{scope.series(metrics.MIN_WORKERS)}"
-    spare = f"sum without (shard) ({scope.each('max', (*POOL, 'shard'), counts)})"
-    shards, info = ("job", "shards"), metrics.SHARD_INFO.name
-    found = f"count without (shard) ({scope.each('group', (*shards, 'shard'), info)})"
-    shard_away = f'{info} unless {scope.on(shards)} count_values without () ("shards", {found})'
-    grace = scope.latest(policy.VERDICT_MEMORY, scope.each("max", POOL, metrics.POOL_IN_GRACE.name))
-    most_ready = scope.each("max", POOL, scope.joined(3, metrics.SERVING))
-    ready = f"count(max by (worker) ({text.own(metrics.WORKER_STATE, _IS_READY)}) == 1) or vector(0)"
-    return alert(
-        scope,
-        BELOW_MIN_WORKERS,
-        Severity.CRITICAL,
-        by=POOL,
-        when=lines(
-            f"{scope.latest(3, block(lines(spare, f'unless {scope.on(())} ({shard_away})')))} < 0",
-            f"and ({grace} == 0",
-            f"or {most_ready} == 0)",
-        ),
+    yield page(
+        s,
+        "VllmProbePoolBelowMinWorkers",
+        "A pool has too few ready workers.",
+        f"Pool {{{{$labels.pool}}}} has {has} ready workers{needs}.",
+        # Each shard once, however often it is scraped, less min_workers; but not while a shard is away.
+        when=f"""last_over_time((
+              sum without (shard) (max by (pool, shard) (pool_serving_workers or -min_workers))
+              unless on () (shard_info{{*}} unless on (job, shards) count_values without () ("shards",
+              count without (shard) (group by (job, shards, shard) (shard_info{{*}}))))
+            )[3W:{STEP}W]) < 0
+            and (last_over_time(max by (pool) (pool_in_grace{{*}})[{MEMORY}:{STEP}W]) == 0
+            or max by (pool) (last_over_time(pool_serving_workers{{*}}[3W])) == 0)""",
         wait=2,
-        summary="A pool has too few ready workers.",
-        description="Pool {{$labels.pool}} has "
-        + text.for_each(scope, POOL, ready, "{{.Value}}")
-        + " ready workers"
-        + text.for_each(scope, POOL, f"max({text.own(metrics.MIN_WORKERS)})", " and needs {{.Value}}")
-        + ".",
-        dashboard=Dashboard.OVERVIEW,
+        link=Dashboard.OVERVIEW,
     )
 
 
-def adapter_failing(scope: Scope) -> Alert:
-    return alert(
-        scope,
-        ADAPTER_FAILING,
-        Severity.WARNING,
-        by=POOL,
-        when=scope.each("count", POOL, scope.series(metrics.ADAPTER_FAILING)),
+def adapter_failing(s: Scope) -> Rule:
+    return warning(
+        s,
+        "VllmProbeAdapterFailing",
+        "A LoRA adapter fails its probes.",
+        "In pool {{$labels.pool}}, these adapters give no valid answer:"
+        + for_each(s, POOL, "topk(5, adapter_failing)", " {{.Labels.adapter}} on {{.Labels.worker}}."),
+        when="count by (pool) (adapter_failing)",
         wait=2,
-        summary="A LoRA adapter fails its probes.",
-        description="In pool {{$labels.pool}}, these adapters give no valid answer:"
-        + text.for_each(
-            scope,
-            POOL,
-            f"topk(5, {text.own(metrics.ADAPTER_FAILING)})",
-            " {{.Labels.adapter}} on {{.Labels.worker}}.",
-        ),
-        dashboard=Dashboard.OVERVIEW,
+        link=Dashboard.OVERVIEW,
     )
 
 
-def long_pause(scope: Scope) -> Alert:
-    # An exporter's restart must not start the wait again.
-    paused = scope.over("max_over_time", AWAY, metrics.WORKER_STATE, 'state="paused"')
-    return alert(
-        scope,
-        LONG_PAUSE,
-        Severity.WARNING,
-        by=WORKER,
-        when=f"{scope.each('max', WORKER, paused)} == 1",
+def long_pause(s: Scope) -> Rule:
+    return warning(
+        s,
+        "VllmProbeWorkerPausedTooLong",
+        "A worker is still paused.",
+        f"{WHERE} has not been probed for {s.span(policy.LONG_PAUSE)}, as it is paused.",
+        # An exporter's restart must not start the wait again.
+        when=f'max by (pool, worker) (max_over_time(worker_state{{state="paused"}}[{AWAY}])) == 1',
         wait=policy.LONG_PAUSE,
-        summary="A worker is still paused.",
-        description=f"{WHERE} has not been probed for {scope.span(policy.LONG_PAUSE)}, as it is paused.",
-        dashboard=Dashboard.WORKER,
+        link=Dashboard.WORKER,
     )
 
 
-def unready(scope: Scope) -> Alert:
-    count = scope.each("sum", POOL, scope.series(metrics.STAYING_UNREADY))
-    is_unready = text.own(metrics.WORKER_STATE, 'state="unready"')
-    return alert(
-        scope,
-        UNREADY,
-        Severity.WARNING,
-        by=POOL,
-        when=lines(
-            f"{scope.latest(policy.VERDICT_MEMORY, count)} > 0",
-            f"and {scope.on(POOL)} {scope.over('last_over_time', AWAY, metrics.MIN_WORKERS)}",
-        ),
+def unready(s: Scope) -> Rule:
+    named = 'topk(5, max by (worker) (worker_state{state="unready"}) == 1)'
+    return warning(
+        s,
+        "VllmProbeWorkersUnready",
+        "Workers stay unready.",
+        "Unready workers in pool {{$labels.pool}}: {{$value}}."
+        + for_each(s, POOL, named, " {{.Labels.worker}} is unready."),
+        when=f"""last_over_time(sum by (pool) (workers_staying_unready)[{MEMORY}:{STEP}W]) > 0
+            and on (pool) last_over_time(min_workers[{AWAY}])""",
         wait=10,
-        summary="Workers stay unready.",
-        description="Unready workers in pool {{$labels.pool}}: {{$value}}."
-        + text.for_each(
-            scope, POOL, f"topk(5, max by (worker) ({is_unready}) == 1)", " {{.Labels.worker}} is unready."
-        ),
-        dashboard=Dashboard.OVERVIEW,
+        link=Dashboard.OVERVIEW,
     )

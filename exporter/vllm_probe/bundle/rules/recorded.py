@@ -1,33 +1,31 @@
 """The recorded figures, for people and their own dashboards."""
 
-from vllm_probe.bundle import figures
-from vllm_probe.bundle.figures import Figure
-from vllm_probe.bundle.rules.model import Record
-from vllm_probe.bundle.rules.scope import POOL, WORKER, Scope
+from vllm_probe.bundle import figures as f
+from vllm_probe.bundle.rules.scope import Rule, Scope
 
 
-def figure_rules(scope: Scope) -> dict[str, list[Record]]:
+def figure_rules(s: Scope) -> dict[str, list[Rule]]:
     """By group. A figure across workers is in the same group as the one it reads."""
 
-    def record(figure: Figure, level: tuple[str, ...]) -> Record:
-        by = (*scope.site, *level, *figure.within)
-        expression = figure.of_pool if level == POOL else figure.expression
-        return Record(figure.rule_name(level[-1]), expression(by, scope.matchers))
+    def of_worker(figure: f.Figure) -> Rule:
+        return s.record(figure.rule_name("worker"), figure.by(", ".join(("pool", "worker", *figure.within))))
 
-    def across_workers(figure: Figure, statistic: str) -> Record:
-        per_worker = scope.series(figure.rule_name("worker"))
-        expression = figures.across_workers(statistic, per_worker, (*scope.site, *POOL, *figure.within))
-        return Record(figure.rule_name("pool").replace(":p95", f":{statistic}_p95"), expression)
+    def of_pool(figure: f.Figure) -> Rule:
+        by = ", ".join(("pool", *figure.within))
+        lean = f" or {figure.lean.by(by)}" if figure.lean else ""
+        return s.record(figure.rule_name("pool"), figure.by(by) + lean)
 
-    compared = (figures.INTER_TOKEN_P95, figures.PROBE_INTER_TOKEN_P95)
+    def across_workers(figure: f.Figure, statistic: str) -> Rule:
+        queries = f.across_workers(figure.rule_name("worker"), ", ".join(("pool", *figure.within)))
+        return s.record(figure.rule_name("pool").replace(":p95", f":{statistic}_p95"), queries[statistic])
+
+    compared = (f.INTER_TOKEN_P95, f.PROBE_INTER_TOKEN_P95)
     return {
-        "figures": [record(figure, level) for level in (WORKER, POOL) for figure in figures.PROBE_FIGURES],
-        "figures-engines": [
-            record(figure, WORKER) for figure in figures.WORKER_FIGURES if figure not in compared
-        ],
+        "figures": [*map(of_worker, f.PROBE_FIGURES), *map(of_pool, f.PROBE_FIGURES)],
+        "figures-engines": [of_worker(figure) for figure in f.WORKER_FIGURES if figure not in compared],
         "figures-pools": [
-            *(record(figure, POOL) for figure in figures.FLEET_FIGURES),
-            *(record(figure, WORKER) for figure in compared),
-            *(across_workers(figure, how) for figure in compared for how in figures.ACROSS_WORKERS),
+            *map(of_pool, f.FLEET_FIGURES),
+            *map(of_worker, compared),
+            *(across_workers(figure, how) for figure in compared for how in ("max", "min", "spread")),
         ],
     }
