@@ -56,12 +56,18 @@ LABEL_VALUES = {
 }
 REASONS = {
     metrics.FAILURES: [str(reason) for reason in metrics.REASONS_FROM_ZERO],
-    metrics.NATIVE_FINISHED: ["stop", "length", "abort", "error", "repetition"],
+    metrics.NATIVE["finished"]: ["stop", "length", "abort", "error", "repetition"],
     metrics.NATIVE["waiting_by_reason"]: ["capacity", "deferred"],
     metrics.NATIVE["shed"]: ["max_num_queued_reqs", "max_num_queued_tokens"],
     metrics.DISCARDED: ["stall", "local_error"],
 }
-AT_ZERO = (metrics.FAILURES, metrics.DISCARDED, metrics.SKIPPED, metrics.SWITCHED_OFF, metrics.NATIVE_WAITING)
+AT_ZERO = (
+    metrics.FAILURES,
+    metrics.DISCARDED,
+    metrics.SKIPPED,
+    metrics.SWITCHED_OFF,
+    metrics.NATIVE["waiting"],
+)
 AT_ZERO += (metrics.BUDGET_UNMEASURED, metrics.HEADROOM_LOW, metrics.WORKER_PRESSURE, metrics.PEER_OUTLIER)
 AT_ZERO += (metrics.STAYING_UNREADY, metrics.UNPROBED, metrics.REAL_TRAFFIC_SLOW)
 ALSO_FOR_ANSWERS = (metrics.BUDGET_BREACHED, metrics.BUDGET_EXCESS, metrics.WORKER_BUDGET_BREACHED)
@@ -160,7 +166,7 @@ class Page:
             metrics.BUDGET: 0.25,
             metrics.INTERVAL: INTERVALS.get(labels.get("probe")),
             metrics.WORKERS: len(self.workers),
-            metrics.NATIVE_KV_USAGE: 0.5,
+            metrics.NATIVE["kv_usage"]: 0.5,
             metrics.NATIVE_PROBE_SHARE: 0.05,
         }
         return special.get(family, count if family.kind is Kind.COUNTER else 1)

@@ -264,8 +264,8 @@ spec:
       annotations:
         summary: One worker streams more slowly than its peers, or than it used to.
         description: '{{with $labels}}{{$q:=printf `topk(%%d,vllm_probe_%%s{pool=%q,worker=%q})` .pool .worker}}On {{.worker}} in pool {{.pool}}, the time between tokens is {{printf "%.2f" $value}} times {{range printf $q 1 "peer_outlier_ratio"|query}}{{if eq .Labels.against "past"}}what it was{{else}}that of its peers{{end}}{{else}}the usual{{end}}, for the {{.probe}} probe.{{range printf $q 3 "peer_outlier_work_ratio"|query}} Its {{.Labels.phase}} work is {{.Value}} times as much.{{end}}{{end}}'
-        why: '{{range query (printf `topk(1,vllm_probe_peer_outlier_ratio{%[1]s} or on() last_over_time(vllm_probe_peer_outlier_ratio{%[1]s}[5m]))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}{{.Labels.why}}{{end}}'
-        action: '{{range query (printf `topk(1,vllm_probe_peer_outlier_ratio{%[1]s} or on() last_over_time(vllm_probe_peer_outlier_ratio{%[1]s}[5m]))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}{{$v:=print .Labels.why .Labels.against}}{{if eq $v "slow_workerpast"}}Check its GPU; drain it only if others are well.{{else if eq $v "slow_workerpeers"}}Drain this pod.{{else if eq $v "busypeers"}}Rebalance the traffic; do not drain it.{{else if eq $v "unclearpeers"}}Compare its load and settings with its peers''.{{end}}{{end}}'
+        why: '{{range query (printf `topk(1,vllm_probe_peer_outlier_ratio{%[1]s} or on () last_over_time(vllm_probe_peer_outlier_ratio{%[1]s}[5m]))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}{{.Labels.why}}{{end}}'
+        action: '{{range query (printf `topk(1,vllm_probe_peer_outlier_ratio{%[1]s} or on () last_over_time(vllm_probe_peer_outlier_ratio{%[1]s}[5m]))` (printf `pool=%q,worker=%q` $labels.pool $labels.worker))}}{{$v:=print .Labels.why .Labels.against}}{{if eq $v "slow_workerpast"}}Check its GPU; drain it only if others are well.{{else if eq $v "slow_workerpeers"}}Drain this pod.{{else if eq $v "busypeers"}}Rebalance the traffic; do not drain it.{{else if eq $v "unclearpeers"}}Compare its load and settings with its peers''.{{end}}{{end}}'
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobeintertokenoutlier
     - alert: VllmProbeInterTokenOutlier
       expr: |-
@@ -342,8 +342,10 @@ spec:
         runbook_url: Set monitoring.runbook_url to get a link. In vllm-probe's source, see docs/runbook.md#vllmprobenativescrapefailing
     - alert: VllmProbeSettingsDiffer
       expr: |-
-        count by (pool, setting) (max by (pool, setting, value) (vllm_probe_pool_setting{setting!="config_hash"})) > 1
-        or on (pool) count by (pool, setting) (max by (pool, setting, value) (vllm_probe_pool_setting{setting="config_hash"})) > 1
+        count by (pool, setting)
+        (max by (pool, setting, value) (vllm_probe_pool_setting{setting!="config_hash"})) > 1
+        or on (pool) count by (pool, setting)
+        (max by (pool, setting, value) (vllm_probe_pool_setting{setting="config_hash"})) > 1
       for: 30m
       labels:
         severity: warning

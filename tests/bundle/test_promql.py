@@ -30,6 +30,10 @@ def fit(query, matcher='job="j"'):
         ("sum by (*, le) (up{*})", "sum by (le) (up)"),
         ("sum without (pool) (up{*})", "sum without (pool) (up)"),
         ("up{*} * ignoring (job) group_left (pool) up{*}", "up * ignoring (job) group_left (pool) up"),
+        ('workers{state="a,b",pool=*}', 'vllm_probe_workers{job="j", state="a,b"}'),
+        ('workers{ *,state="a" }', 'vllm_probe_workers{state="a"}'),
+        ("sum by(pool)(up{*}) and on() up{*}", "sum by (cluster, pool)(up) and on (cluster) up"),
+        ("sum\n(up{*}) * ignoring(a) group_right(b) up{*}", "sum\n(up) * ignoring(a) group_right(b) up"),
         ("a:vllm_probe_b:c{pool=*} or (1)", 'a:vllm_probe_b:c{job="j"} or (1)'),
     ],
 )
@@ -41,6 +45,11 @@ def test_a_query_is_fitted(query, fitted):
 def test_a_series_that_the_exporter_does_not_have_is_refused(metric):
     with pytest.raises(LookupError, match=f"no series `{metric}`"):
         fit(f"sum({metric})")
+
+
+def test_a_star_for_a_variable_that_no_dashboard_has_is_refused():
+    with pytest.raises(LookupError, match="`pol` is no variable"):
+        fit("workers{pol=*}")
 
 
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)

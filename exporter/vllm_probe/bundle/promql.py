@@ -1,11 +1,15 @@
 """Queries are written as PromQL, with metrics under their short names. `scoped` fits one to a config.
 
-workers{state="ready"}    gets the prefix, and the matchers of the selector and of Grafana's variables
-workers{pool=*}           of every pool, whichever is chosen in Grafana
-workers{*}                gets no matchers: it is joined with a series that has them, and stays short
-by (pool), on (job), ()   get the grouping labels, as two clusters may each have a pool of one name
-on (*)                    gets none
-[7W]                      seven times `monitoring.window`
+A series gets the prefix, and matchers for the selector and for Grafana's variables. A `by` or `on` list
+that is empty, or has `pool` or `job`, gets the grouping labels: two clusters may have a pool of one name.
+A star holds back what would be added:
+
+    workers{pool=*}   no matcher for the variable `pool`
+    workers{*}        no matchers. Only in a rule, joined on the grouping labels with a series that has them.
+    sum by (*) (x)    no grouping labels, so one sum of everything
+
+In a rule, `7W` is seven times `monitoring.window`. In a figure or a table's column, `by (...)` is filled
+with the labels that its user asks for.
 """
 
 import json
@@ -14,24 +18,29 @@ from collections.abc import Callable, Iterable, Sequence
 
 from vllm_probe.metrics.catalogue import FAMILIES
 from vllm_probe.metrics.family import PREFIX
+from vllm_probe.policy import WINDOW_SECONDS
 
 SERIES = {name.removeprefix(PREFIX): family for family in FAMILIES for name in family.series_names}
 
 _UNITS = (("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1))
 _NOT_THE_EXPORTERS = re.compile(r"up|ALERTS|scrape_\w+|DCGM_\w+|\w+:\w+:\w+")
 _TEXT = r'"(?:[^"\\]|\\.)*"'
+_MATCHER = re.compile(rf'(?:{_TEXT}|[^,"])+')
 _PART = re.compile(
-    rf"""{_TEXT} | \$\w+ | \b(?:without|ignoring|group_left)\ \([^)]*\)
-    | \b(?P<clause>by|on)\ \((?P<labels>[^)]*)\)
+    rf"""{_TEXT} | \$\w+ | \b(?:without|ignoring|group_left|group_right)\s*\([^)]*\)
+    | \b(?P<clause>by|on)\s*\((?P<labels>[^)]*)\)
     | \b(?:and|or|unless|offset|bool|group_left|group_right)\b
     | \b(?P<windows>[\d.]+)W\b
-    | \b(?P<metric>[A-Za-z][\w:]*+)(?!\(|\ by\ |\ without\ )(?:\{{(?P<matchers>(?:{_TEXT}|[^}}"])*)\}})?""",
+    | \b(?P<metric>[A-Za-z][\w:]*+)(?!\s*(?:by|without)?\s*\()(?:\{{(?P<matchers>(?:{_TEXT}|[^}}"])*)\}})?""",
     re.VERBOSE,
 )
 
 
 def scoped(
-    query: str, matchers: Callable[[str, list[str]], Sequence[str]], grouping: Sequence[str], window: float
+    query: str,
+    matchers: Callable[[str, list[str]], Sequence[str]],
+    grouping: Sequence[str],
+    window: float = WINDOW_SECONDS,
 ) -> str:
     """`matchers` gets a metric and its starred labels. In one pass, so no config's text is read as PromQL."""
 
@@ -40,14 +49,15 @@ def scoped(
             return duration(float(part["windows"]) * window)
         if part["clause"]:
             labels = re.findall(r"\w+", part["labels"])
-            is_grouped = "*" not in part["labels"] and (not labels or {"pool", "job"} & {*labels})
-            return (
-                f"{part['clause']} ({', '.join(dict.fromkeys((*(grouping if is_grouped else ()), *labels)))})"
-            )
+            if "*" not in part["labels"] and (not labels or {"pool", "job"} & {*labels}):
+                labels = [*grouping, *labels]
+            return f"{part['clause']} ({', '.join(dict.fromkeys(labels))})"
         if not (metric := part["metric"]):
             return part[0]
-        own = part["matchers"].split(", ") if part["matchers"] else []
-        starred = [one.removesuffix("=*") for one in own if one.endswith("*")]
+        own = [one.strip() for one in _MATCHER.findall(part["matchers"] or "")]
+        starred = [one.removesuffix("=*") for one in own if one.endswith("=*")]
+        if unknown := {*starred} - {"pool", "probe", "worker", "instance"}:
+            raise LookupError(f"`{unknown.pop()}` is no variable of the dashboards")
         added = () if "*" in own else matchers(metric, starred)
         return select(full_name(metric), *added, *(one for one in own if not one.endswith("*")))
 

@@ -480,24 +480,7 @@ NATIVE = {
     for field, signal in SIGNALS.items()
     if signal.name
 }
-"""vLLM's own metrics, by their row of `Engine`. Those that many rules and panels read have a short name."""
-NATIVE_RUNNING = NATIVE["running"]
-NATIVE_WAITING = NATIVE["waiting"]
-NATIVE_KV_USAGE = NATIVE["kv_usage"]
-NATIVE_KV_CAPACITY = NATIVE["kv_capacity"]
-NATIVE_PREEMPTIONS = NATIVE["preemptions"]
-NATIVE_PREFIX_QUERIES = NATIVE["prefix_queries"]
-NATIVE_PREFIX_HITS = NATIVE["prefix_hits"]
-NATIVE_PREFIX_HIT_RATIO = NATIVE["prefix_hit_ratio"]
-NATIVE_FINISHED = NATIVE["finished"]
-NATIVE_PROMPT_TOKENS = NATIVE["prompt_tokens"]
-NATIVE_GENERATION_TOKENS = NATIVE["generation_tokens"]
-NATIVE_FIRST_TOKEN = NATIVE["first_token"]
-NATIVE_INTER_TOKEN = NATIVE["inter_token"]
-NATIVE_END_TO_END = NATIVE["end_to_end"]
-NATIVE_QUEUE_TIME = NATIVE["queue_time"]
-NATIVE_PROMPT_LENGTH = NATIVE["prompt_length"]
-NATIVE_OUTPUT_LENGTH = NATIVE["output_length"]
+"""vLLM's own metrics, by their row of `Engine`."""
 
 SECTIONS["Only with `series: lean`"] = []
 POOLED = {

@@ -34,7 +34,10 @@ def labels(*outer: str, **values: str) -> str:
 
 
 class Page:
-    """It holds `%` formats and their arguments, which series share. The text would be far larger."""
+    """It holds `%` formats and their arguments, which series share. The text would be far larger.
+
+    Each `%` takes one argument, so a series without labels has a bare `%s` for its empty text.
+    """
 
     is_lean = False
 

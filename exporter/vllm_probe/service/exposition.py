@@ -45,6 +45,7 @@ async def metrics_page(exporter: Exporter) -> Page:
 
 
 def _parts(exporter: Exporter) -> Iterator[tuple[PoolState, str | None]]:
+    """Each pool with None, for its own series, and then with each worker's name."""
     for pool in list(exporter.pools.values()):
         for worker in (None, *pool.workers):
             yield pool, worker

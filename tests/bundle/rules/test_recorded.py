@@ -23,11 +23,11 @@ SUMS = {"a": 60, "b": 450, "idle": 0}
 P95_A, P95_B, P95_POOLED = 1.5, 2 + 2 * 10 / 15, 2 + 2 * 25 / 45
 # A scale for each histogram, so that reading the wrong one shows.
 SCALES = {
-    metrics.NATIVE_END_TO_END: 1,
-    metrics.NATIVE_FIRST_TOKEN: 0.1,
-    metrics.NATIVE_INTER_TOKEN: 0.01,
-    metrics.NATIVE_PROMPT_LENGTH: 1000,
-    metrics.NATIVE_OUTPUT_LENGTH: 100,
+    metrics.NATIVE["end_to_end"]: 1,
+    metrics.NATIVE["first_token"]: 0.1,
+    metrics.NATIVE["inter_token"]: 0.01,
+    metrics.NATIVE["prompt_length"]: 1000,
+    metrics.NATIVE["output_length"]: 100,
     metrics.FIRST_CONTENT: 0.2,
     metrics.INTER_TOKEN: 0.004,
     metrics.FIRST_AUDIO: 0.3,
@@ -69,22 +69,22 @@ def build() -> Fleet:
         counter(metrics.BUDGET_MISSES, worker, slow, probe="s", budget="first_content")
 
     for reason, rate in (("stop", 3), ("length", 1), ("abort", 50), ("error", 70)):
-        counter(metrics.NATIVE_FINISHED, "a", rate, reason=reason)
-    counter(metrics.NATIVE_FINISHED, "b", 2, reason="stop")
+        counter(metrics.NATIVE["finished"], "a", rate, reason=reason)
+    counter(metrics.NATIVE["finished"], "b", 2, reason="stop")
     for engine, share in (("0", 1), ("1", 2)):
-        counter(metrics.NATIVE_PROMPT_TOKENS, "a", 1000 * share, engine=engine)
-        counter(metrics.NATIVE_GENERATION_TOKENS, "a", 100 * share, engine=engine)
-        counter(metrics.NATIVE_PREEMPTIONS, "a", 0.1 * share, engine=engine)
-        counter(metrics.NATIVE_PREFIX_QUERIES, "a", 100 * share, engine=engine)
-        counter(metrics.NATIVE_PREFIX_HITS, "a", 30, engine=engine)
+        counter(metrics.NATIVE["prompt_tokens"], "a", 1000 * share, engine=engine)
+        counter(metrics.NATIVE["generation_tokens"], "a", 100 * share, engine=engine)
+        counter(metrics.NATIVE["preemptions"], "a", 0.1 * share, engine=engine)
+        counter(metrics.NATIVE["prefix_queries"], "a", 100 * share, engine=engine)
+        counter(metrics.NATIVE["prefix_hits"], "a", 30, engine=engine)
         for exporter in ("old", "new"):
-            gauge(metrics.NATIVE_RUNNING, "a", 10 * share, engine=engine, instance=exporter)
-            gauge(metrics.NATIVE_WAITING, "a", share, engine=engine, instance=exporter)
-    gauge(metrics.NATIVE_PREFIX_HIT_RATIO, "b", 0.7)
-    counter(metrics.NATIVE_PREFIX_QUERIES, "idle", 0)
-    counter(metrics.NATIVE_PREFIX_HITS, "idle", 0)
-    gauge(metrics.NATIVE_KV_USAGE, "a", lambda minute: 0.8 if minute % 0.5 else 0.2)
-    gauge(metrics.NATIVE_KV_USAGE, "b", 0.3)
+            gauge(metrics.NATIVE["running"], "a", 10 * share, engine=engine, instance=exporter)
+            gauge(metrics.NATIVE["waiting"], "a", share, engine=engine, instance=exporter)
+    gauge(metrics.NATIVE["prefix_hit_ratio"], "b", 0.7)
+    counter(metrics.NATIVE["prefix_queries"], "idle", 0)
+    counter(metrics.NATIVE["prefix_hits"], "idle", 0)
+    gauge(metrics.NATIVE["kv_usage"], "a", lambda minute: 0.8 if minute % 0.5 else 0.2)
+    gauge(metrics.NATIVE["kv_usage"], "b", 0.3)
 
     # For the rules that the alerts are built from: 3 checks a scrape, of which one misses or is discarded.
     fleet.pool("six", *[every(3, Does.MISS)] * 6)
@@ -141,7 +141,7 @@ FIGURES = {
     "pool:vllm_probe_native_inter_token_seconds:p95_rate5m": {"": P95_POOLED * 0.01},
     "pool:vllm_probe_native_requests_successful:rate5m": {"": 6},
     "pool:vllm_probe_native_kv_cache_usage_ratio:avg5m": {"": 0.4},
-    **spread("pool", metrics.NATIVE_INTER_TOKEN),
+    **spread("pool", metrics.NATIVE["inter_token"]),
     **spread("pool_probe", metrics.INTER_TOKEN),
 }
 

@@ -127,7 +127,7 @@ def _per_pool(figure: f.Figure) -> Panel:
 def _per_worker(figure: f.Figure) -> Panel:
     (unit, description), query = _READINGS[figure], figure.by("pool, worker")
     counter = "native_requests_finished_total" if figure is f.SUCCESS_RATE else f"{figure.metric}_total"
-    if " / " in query:  # a ratio is too long to be ranked as well
+    if figure.operation.startswith(("mean", "avg", "ratio")):  # too long to be ranked as well
         lines = common.band(query)
         description += " Across each pool's chosen workers."
     else:
@@ -144,7 +144,7 @@ def _per_worker(figure: f.Figure) -> Panel:
 
 
 def _rank(figure: f.Figure, counter: str) -> tuple[str, str]:
-    if figure.lean:  # The mean spares a second pass over every bucket.
+    if figure.operation.startswith("p95"):  # The mean spares a second pass over every bucket.
         total, count = (over_range("rate", f"{figure.metric}_{part}") for part in ("sum", "count"))
         return "average", f"max by (pool, worker) ({total} / ({count} > 0))"
     if figure.operation.startswith("rate"):

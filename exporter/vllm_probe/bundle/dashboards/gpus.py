@@ -1,10 +1,13 @@
 """The workers' GPUs, as NVIDIA's DCGM exporter sees them."""
 
+from collections.abc import Iterator
+
 from vllm_probe.bundle.dashboards.panels import Panel, Series, graph
 from vllm_probe.bundle.dashboards.style import BLUE, GREY
 from vllm_probe.bundle.promql import copied
 
 _NO_DCGM = "No data: needs NVIDIA's DCGM exporter, with pod, host or node names that match the workers'"
+_WHOSE = "Of each pod's GPUs or, outside Kubernetes, each host's."
 _REASONS = "DCGM_FI_DEV_CLOCKS_EVENT_REASONS", "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS"
 """One bit field, under its present name and its old one."""
 _POD = "(?:[^/]+/)??([^/:]+)(?::[^/]+)?(?:/[0-9]+)?"
@@ -28,23 +31,16 @@ def _ours(metric: str) -> dict[str, str]:
     }
 
 
-def _lines(worst: str, metric: str, test: str = "") -> list[Series]:
-    owners = {
-        "pod": ("namespace, pod", "{{pod}}"),
-        "host": ("host", "{{host}}"),
-        "node": ("host", "{{host}}"),
-    }
-    return [
-        Series(f"{worst} by ({owners[way][0]}) (({gpus}){test})", owners[way][1])
-        for way, gpus in _ours(metric).items()
-    ]
+def _lines(worst: str, metric: str, test: str = "") -> Iterator[Series]:
+    for way, gpus in _ours(metric).items():
+        by, legend = ("namespace, pod", "{{pod}}") if way == "pod" else ("host", "{{host}}")
+        yield Series(f"{worst} by ({by}) (({gpus}){test})", legend)
 
 
-def _graph(title: str, description: str, lines: list[Series]) -> Panel:
+def _graph(title: str, description: str, lines: Iterator[Series]) -> Panel:
     return graph(title, f"{_WHOSE} {description}", "none", *lines, empty=_NO_DCGM, step="coarse")
 
 
-_WHOSE = "Of each pod's GPUs or, outside Kubernetes, each host's."
 CLOCK = _graph(
     "GPU clock, in MHz",
     "The lowest SM clock. A slow worker whose clock is below its peers' is held back.",

@@ -23,6 +23,7 @@ _OF_SIZE = "How far a rollout has come. Pods that are not Ready are not counted.
 
 # In these, GROUP is the scope's label, and MEMBERS has one series for each worker, even with two exporters.
 _JOIN = "* on (pool, worker) group_left (GROUP) MEMBERS"
+# The exporter chooses the probe that it compares pods on, so the variable must not hide it.
 _PACE = (
     f"quantile by (pool, probe, basis, GROUP) (0.5, peer_inter_token_seconds{{worker=*, probe=*}} {_JOIN})"
 )
@@ -60,14 +61,15 @@ def _table(s: Scope) -> Drawn:
 
 
 def _graph(title: str, description: str, unit: str, query: str) -> Panel:
-    legend = "{{GROUP}} ({{pool}})" if query is _SIZE else "{{GROUP}} ({{pool}} {{probe}})"
+    is_count = unit == "none"
+    legend = "{{GROUP}} ({{pool}})" if is_count else "{{GROUP}} ({{pool}} {{probe}})"
     return lambda s: graph(
         f"{title}, by group",
         f"{description} The group that is now the smallest is drawn pink. {_WHO}",
         unit,
         Series(_of(s, query), _of(s, legend)),
         Series(_of(s, query, _SMALLEST), f"smallest: {_of(s, legend)}", style.PINK),
-        decimals=0 if query is _SIZE else None,
+        decimals=0 if is_count else None,
         empty=_NO_GROUPS,
         step="coarse",
     )(s)

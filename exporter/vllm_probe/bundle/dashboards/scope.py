@@ -15,7 +15,6 @@ class Scope:
         self.groups = monitoring.group_by
         self._more_variables = more_variables
         self._selector = [_literal(equals(*pair)) for pair in sorted(monitoring.selector.items())]
-        self._window = monitoring.base_window
         self.group_label = "exported_group" if "group" in (*monitoring.selector, *self.groups) else "group"
         """Of `worker_info`. Prometheus renames our label when the scrape has one of the same name."""
         probes = [probe.name for pool in config.pools for probe in pool.probes]
@@ -25,7 +24,7 @@ class Scope:
         self.steps = {"fine": fine, "coarse": coarse, "day": "1d"}
 
     def query(self, text: str) -> str:
-        return scoped(" ".join(text.split()), self._matchers_of, self.groups, self._window)
+        return scoped(" ".join(text.split()), self._matchers_of, self.groups)
 
     def matchers(self, *variables: str) -> list[str]:
         return self._selector + [f'{name}=~"${name}"' for name in dict.fromkeys(variables)]

@@ -41,6 +41,7 @@ _WORK = "sum by (pool, worker) (max by (pool, worker, phase) (worker_work_tokens
 _AMONG = "pool, probe, basis"
 """A time per chunk is never compared with a time per token."""
 
+# The most urgent first.
 _OUTLIERS = [
     State(
         text, WARN, f'peer_outlier_ratio{{probe=*, why="{why}", against="{against}"}}', f"{POD} is {advice}"

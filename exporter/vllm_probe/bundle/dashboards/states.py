@@ -110,7 +110,7 @@ def blind_spots(rows: str = "min_workers") -> list[State]:
         "probing has stopped": f"{rows} and on (job, instance) timing_up == 0",
         "the exporter needs an upgrade": f"{rows} and on (pool) ({outdated})",
     }
-    if rows == "min_workers":  # No other metric is looked up after its exporter has gone.
+    if rows == "min_workers":  # Only this one is remembered for an exporter that is down.
         down = f"last_over_time(min_workers[{REMEMBERED}]) and on (job, instance) up == 0"
         faults = {"an exporter is down": f"{down} unless on (pool) min_workers", **faults}
     return [State("Unknown", WARN, when, f"Unknown: {fault}") for fault, when in faults.items()]

@@ -41,9 +41,7 @@ def _alert(
     # The Helm chart keeps what follows the #.
     annotations["runbook_url"] = f"{monitoring.runbook_url or RUNBOOK}#{name.lower()}"
     if monitoring.grafana_url:
-        annotations["dashboard_url"] = (
-            f"{monitoring.grafana_url.rstrip('/')}/d/{link}?{_link_query(s, link, when)}"
-        )
+        annotations["dashboard_url"] = f"{monitoring.grafana_url.rstrip('/')}/d/{link}?{_link_query(s, link)}"
     # Prometheus expands label values as templates too.
     added = {key: text.replace("{{", '{{ "{{" }}') for key, text in sorted(monitoring.alert_labels.items())}
     labels = {"severity": severity, **added, **(variant or {})}
@@ -54,13 +52,12 @@ def _alert(
 page, warning = partial(_alert, "critical"), partial(_alert, "warning")
 
 
-def _link_query(s: Scope, link: Dashboard, when: str) -> str:
+def _link_query(s: Scope, link: Dashboard) -> str:
     """From a fixed time before the notification up to the click, so it shows the onset and the present."""
     start = f'query "vector(1000 * (time() - {s.seconds(_LINK_WINDOWS):g}))"'
-    # An alert's labels are those of its first `by`. On Pod spread, choosing a worker would hide its peers.
-    by = when.partition(" by (")[2].partition(")")[0].split(", ")
+    # On Pod spread, choosing the worker would hide the peers that it is compared with.
     linked = ("pool", "probe") if link is Dashboard.SPREAD else ("pool", "probe", "worker")
-    names = (*s.config.monitoring.group_by, *(name for name in linked if name in by))
+    names = (*s.config.monitoring.group_by, *linked)
     chosen = "".join(
         f"{{{{with $labels.{name}}}}}&var-{name}={{{{urlquery .}}}}{{{{end}}}}" for name in names
     )

@@ -11,7 +11,6 @@ from vllm_probe.policy import OUTLIER_ACTIONS, OutlierReason, Yardstick
 _WAIT = 5
 _LATELY = f"{_WAIT - 1}W"
 """It outlasts an exporter's restart, yet too briefly for one sample to raise an alert."""
-_PRESSED = f'max by (pool, worker) (last_over_time(worker_pressure{{pressure="%s"}}[{_LATELY}])) == 1'
 _SLOWER = 'the time between tokens is {{printf "%.2f" $value}} times'
 
 
@@ -57,15 +56,15 @@ def warnings(s: Scope) -> Iterator[Rule]:
         wait=10,
         link=Dashboard.WORKER,
     )
-    differing = (
-        'count by (pool, setting) (max by (pool, setting, value) (pool_setting{setting%s"config_hash"})) > 1'
-    )
     yield warning(
         s,
         "VllmProbeSettingsDiffer",
         "Workers of one pool are set up differently.",
         "The workers of pool {{$labels.pool}} have {{$value}} different values of {{$labels.setting}}.",
-        when=f"{differing % '!='}\nor on (pool) {differing % '='}",
+        when="""count by (pool, setting)
+            (max by (pool, setting, value) (pool_setting{setting!="config_hash"})) > 1
+            or on (pool) count by (pool, setting)
+            (max by (pool, setting, value) (pool_setting{setting="config_hash"})) > 1""",
         wait=30,
         link=Dashboard.SPREAD,
     )
@@ -121,6 +120,10 @@ def _outliers(s: Scope) -> Iterator[Rule]:
     )
 
 
+def _is_under(pressure: policy.Pressure) -> str:
+    return f'max by (pool, worker) (last_over_time(worker_pressure{{pressure="{pressure}"}}[{_LATELY}])) == 1'
+
+
 def _pressures(s: Scope) -> Iterator[Rule]:
     # A slow worker's queue and cache fill up too, and more room is not the cure.
     advice = "It is a slow_worker, so look at its GPU before adding room."
@@ -132,7 +135,7 @@ def _pressures(s: Scope) -> Iterator[Rule]:
         "Requests keep waiting in a worker's queue.",
         f"On {WHERE}, requests keep waiting in the engine's queue."
         + for_each(s, WORKER, usual, " It usually holds {{.Value}}."),
-        when=_PRESSED % policy.Pressure.QUEUE,
+        when=_is_under(policy.Pressure.QUEUE),
         wait=_WAIT,
         link=Dashboard.ENGINE,
         action=action,
@@ -144,7 +147,7 @@ def _pressures(s: Scope) -> Iterator[Rule]:
         "A worker's KV cache is full, and it preempts requests.",
         f"On {WHERE}, the KV cache is too small for the load."
         + for_each(s, WORKER, peak, " Its usage reaches {{humanizePercentage .Value}}."),
-        when=_PRESSED % policy.Pressure.KV_CACHE,
+        when=_is_under(policy.Pressure.KV_CACHE),
         wait=_WAIT,
         link=Dashboard.ENGINE,
         action=action,

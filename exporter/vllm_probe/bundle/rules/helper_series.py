@@ -48,7 +48,8 @@ def worker_series(s: Scope) -> Iterator[Rule]:
     answers, failures = "worker:vllm_probe_valid_answers:increase", "worker:vllm_probe_failures:increase"
     refusing_since = "worker:vllm_probe_refusing_since_timestamp_seconds:min"
     refused = _count(f"failures_total{{{one_of('reason', NOBODY_LISTENS)}}}") + " > 0"
-    ready, is_ready = 'worker_state{state="ready"}', 'max by (pool, worker) (worker_state{state="ready"})'
+    ready = 'worker_state{state="ready"}'
+    is_ready = f"max by (pool, worker) ({ready})"
     gap = mean("inter_token_seconds").by("pool, worker, probe, basis", "15W")
     queries = {
         answers: _count('requests_total{outcome=~"good|slow"}') + " > 0",

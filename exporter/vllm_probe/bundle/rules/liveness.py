@@ -1,11 +1,19 @@
-"""Workers that answer nothing, and pools that have too few."""
+"""Workers that answer nothing, and pools that have too few. Subqueries cost too much on workers' series."""
 
 from collections.abc import Iterator
 
 from vllm_probe import policy
 from vllm_probe.bundle.links import Dashboard
-from vllm_probe.bundle.rules import annotations as text
-from vllm_probe.bundle.rules.annotations import WHERE, for_each, page, top, warning
+from vllm_probe.bundle.rules.annotations import (
+    WHERE,
+    cause,
+    for_each,
+    page,
+    top,
+    top_label,
+    warning,
+    with_lookups,
+)
 from vllm_probe.bundle.rules.scope import AWAY, MEMORY, POOL, STEP, WORKER, Rule, Scope
 
 
@@ -17,8 +25,7 @@ def pages(s: Scope) -> Iterator[Rule]:
         s,
         "VllmProbeWorkerFailing",
         "A worker fails every probe.",
-        f"{WHERE} gives no valid answer to any probe."
-        + text.with_lookups(s, POOL, why, optional=("worker",)),
+        f"{WHERE} gives no valid answer to any probe." + with_lookups(s, POOL, why, optional=("worker",)),
         # The last verdict stands while the worker's exporter is away, or too young to have its own.
         when=f"""(max by (pool, worker) (worker_down)
             or min by (pool, worker) (last_over_time(worker_down[{MEMORY}]))
@@ -28,8 +35,8 @@ def pages(s: Scope) -> Iterator[Rule]:
               unless on (job, instance) build_info{{*}} offset 1W
             ) unless on (job, instance) time() - start_timestamp_seconds{{*}} > {settled:g})) == 1""",
         link=Dashboard.WORKER,
-        cause=text.cause(s, WORKER, "worker_likely_cause"),
-        reason=text.top_label(s, WORKER, "worker_failure_reason", "reason"),
+        cause=cause(s, WORKER, "worker_likely_cause"),
+        reason=top_label(s, WORKER, "worker_failure_reason", "reason"),
     )
     ready = 'count(max by (worker) (worker_state{state="ready"}) == 1) or vector(0)'
     has, needs = (
